@@ -1,0 +1,1 @@
+"""Label sets, files, splits, metrics and public data sets. Nothing here knows a model."""

@@ -1,0 +1,136 @@
+"""F1 and accuracy over all rows together. A prediction of None is wrong, and is no label of its own."""
+
+import math
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ..errors import DataError
+from .labels import fold, some, tidy_label
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+METRICS = ("weighted_f1", "macro_f1", "accuracy")
+INVALID = "(invalid)"
+
+Floats = NDArray[np.float64]
+
+
+def row_weights(gold: Sequence[str], label_shares: Mapping[str, float] | None) -> Floats:
+    """Weights under which the rows' labels have the given shares; all 1 without shares."""
+    if label_shares is None:
+        return np.ones(len(gold))
+    shares = {fold(tidy_label(label)): share for label, share in label_shares.items()}
+    counts = Counter(gold)
+    if missing := [label for label in counts if fold(label) not in shares]:
+        raise DataError(f"label_shares has no share for: {some(missing)}")
+    if not all(isinstance(share, int | float) and 0 <= share < math.inf for share in shares.values()):
+        raise DataError(f"label_shares must be numbers of 0 or more, got {some(label_shares.values())}")
+    each = {label: shares[fold(label)] / count for label, count in counts.items()}
+    weights = np.array([each[label] for label in gold])
+    if not weights.sum():
+        raise DataError("label_shares gives every label in the rows a share of 0")
+    return np.asarray(weights * len(gold) / weights.sum())
+
+
+class Confusions:
+    """Gold and predicted labels, ready to be scored under any number of row weightings at once."""
+
+    def __init__(self, gold: Sequence[str], predicted: Sequence[str | None]) -> None:
+        if len(gold) != len(predicted) or not len(gold):
+            raise DataError(f"need equally many gold and predicted labels, got {len(gold)} and {len(predicted)}")
+        self.labels = sorted({*gold, *(label for label in predicted if label is not None)})
+        codes: dict[str | None, int] = {label: code for code, label in enumerate(self.labels)}
+        codes[None] = len(self.labels)
+        self._gold = np.array([codes[label] for label in gold])
+        self._predicted = np.array([codes[label] for label in predicted])
+
+    def totals(self, weights: Floats) -> tuple[Floats, Floats, Floats]:
+        """Right answers, gold rows and predictions: a row for each row of `weights`, a column for each label."""
+        width = len(self.labels) + 1
+        offsets = np.arange(len(weights))[:, None] * width
+
+        def total(codes: NDArray[np.int64], amounts: Floats) -> Floats:
+            sums = np.bincount((offsets + codes).ravel(), amounts.ravel(), len(weights) * width)
+            return np.asarray(sums.reshape(-1, width)[:, :-1], dtype=float)
+
+        right = weights * (self._gold == self._predicted)
+        return total(self._gold, right), total(self._gold, weights), total(self._predicted, weights)
+
+    def metric(self, name: str, weights: Floats) -> Floats:
+        """One value of the metric for each row of `weights`."""
+        right, gold, predicted = self.totals(weights)
+        if name == "accuracy":
+            return _ratio(right.sum(1), gold.sum(1))
+        importance = gold if name == "weighted_f1" else (gold + predicted > 0).astype(float)
+        return _ratio((_ratio(2 * right, gold + predicted) * importance).sum(1), importance.sum(1))
+
+
+def _ratio(top: Floats, bottom: Floats) -> Floats:
+    return np.asarray(np.divide(top, bottom, out=np.zeros_like(top), where=bottom > 0))
+
+
+@dataclass(frozen=True)
+class Scores:
+    """Figures from 0 to 1 for one set of answers. `invalid` counts the answers that were no label."""
+
+    gold: list[str]
+    predicted: list[str | None]
+    label_shares: Mapping[str, float] | None = None
+
+    def _metric(self, name: str) -> float:
+        weights = row_weights(self.gold, self.label_shares)[None]
+        return float(Confusions(self.gold, self.predicted).metric(name, weights)[0])
+
+    @property
+    def weighted_f1(self) -> float:
+        return self._metric("weighted_f1")
+
+    @property
+    def macro_f1(self) -> float:
+        return self._metric("macro_f1")
+
+    @property
+    def accuracy(self) -> float:
+        return self._metric("accuracy")
+
+    @property
+    def invalid(self) -> int:
+        return self.predicted.count(None)
+
+    @property
+    def per_label(self) -> "pd.DataFrame":
+        """Precision, recall, F1 and the number of gold rows, by label."""
+        import pandas as pd
+
+        confusions, counts = Confusions(self.gold, self.predicted), Counter(self.gold)
+        right, gold, predicted = (row[0] for row in confusions.totals(row_weights(self.gold, self.label_shares)[None]))
+        columns = {
+            "precision": _ratio(right, predicted),
+            "recall": _ratio(right, gold),
+            "f1": _ratio(2 * right, gold + predicted),
+            "rows": [counts[label] for label in confusions.labels],
+        }
+        return pd.DataFrame(columns, index=pd.Index(confusions.labels, name="label"))
+
+    @property
+    def confusion(self) -> "pd.DataFrame":
+        """Row counts, gold labels down and predictions across, with a column for invalid answers if there are any."""
+        import pandas as pd
+
+        labels = Confusions(self.gold, self.predicted).labels
+        answers = [INVALID if label is None else label for label in self.predicted]
+        counts = pd.Series(Counter(zip(self.gold, answers, strict=True))).unstack(fill_value=0)
+        counts = counts.reindex(index=labels, columns=labels + [INVALID] * bool(self.invalid), fill_value=0)
+        return counts.rename_axis(index="gold", columns="predicted")
+
+    def __repr__(self) -> str:
+        return (
+            f"{type(self).__name__}(weighted_f1={self.weighted_f1:.3f}, macro_f1={self.macro_f1:.3f}, "
+            f"accuracy={self.accuracy:.3f}, rows={len(self.gold)}, invalid={self.invalid})"
+        )

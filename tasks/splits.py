@@ -1,0 +1,60 @@
+"""Dividing and ordering labelled rows."""
+
+import random
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+
+import dspy
+
+from ..errors import check_count
+from .labels import fold
+
+
+def input_key(example: dspy.Example) -> str:
+    """Equal for rows whose inputs differ only in case, spacing or Unicode form."""
+    return "\x1f".join(fold(str(example[name])) for name in sorted(example._input_keys) if name in example)
+
+
+def row_number(example: dspy.Example, index: int) -> int:
+    """The row's number in its source file or, for a row made in code, its place in its list from 1."""
+    return int(getattr(example, "_row", index + 1))
+
+
+def label_shares(examples: Sequence[dspy.Example]) -> dict[str, float]:
+    counts = Counter(example.label for example in examples)
+    return {label: count / len(examples) for label, count in sorted(counts.items())}
+
+
+def split_per_label(
+    examples: Sequence[dspy.Example], per_label: int, seed: int
+) -> tuple[list[dspy.Example], list[dspy.Example]]:
+    check_count("per_label", per_label)
+    rows = [(input_key(example), example) for example in examples]
+    random.Random(seed).shuffle(rows)
+    labels_of, texts_left = defaultdict(set), Counter[str]()
+    for key, example in rows:
+        texts_left[example.label] += example.label not in labels_of[key]
+        labels_of[key].add(example.label)
+    train: dict[str, dspy.Example] = {}
+    taken = Counter[str]()
+    # A text under two labels would teach noise, so it is taken last.
+    for key, example in sorted(rows, key=lambda row: len(labels_of[row[0]])):
+        label = example.label
+        if key not in train and taken[label] < per_label and (texts_left[label] > 1 or not taken[label]):
+            train[key] = example
+            taken[label] += 1
+            texts_left.subtract(labels_of[key])
+    return list(train.values()), [example for key, example in rows if key not in train]
+
+
+def stratified_order(labels: Sequence[str], rng: random.Random) -> list[int]:
+    """Row indices in a random order of which every stretch holds the labels in about their overall shares."""
+    groups = defaultdict(list)
+    for index, label in enumerate(labels):
+        groups[label].append(index)
+    places = {}
+    for members in groups.values():
+        rng.shuffle(members)
+        for rank, index in enumerate(members):
+            places[index] = (rank + rng.random()) / len(members)
+    return sorted(places, key=places.__getitem__)
