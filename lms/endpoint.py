@@ -1,0 +1,165 @@
+"""One model behind a `dspy.LM`: a single attempt at a request, and what has been learnt about the model.
+
+This is the only file that reaches below DSPy's public LM interface. `lm(request)` retries where no budget can see
+it, caches without regard to the server's address, and keeps users' texts in a history.
+"""
+
+import asyncio
+import threading
+from dataclasses import replace
+from functools import cached_property
+from typing import Any
+from weakref import WeakKeyDictionary
+
+import dspy
+from dspy._vendor.lm15.serde import request_to_dict, response_from_dict, response_to_dict
+from dspy._vendor.lm15.transports import ConnectError
+from dspy.clients.backend_selection import CLIENT_KEYS, select_backend
+from dspy.clients.call_result import response_text, usage_dict
+from dspy.clients.errors import error_boundary
+from dspy.clients.execution import PreparedCall, _engine
+from dspy.clients.lm15_boundary import request_kwargs
+from dspy.clients.model_metadata import model_info, rate
+from dspy.clients.requests import build_request
+from dspy.lm15 import Config, Request, Response
+
+from .journal import digest
+from .local import LocalEngine
+from .pacing import Pacer
+from .prices import Price
+
+__all__ = [
+    "CLIENT_KEYS",
+    "ConnectError",
+    "Endpoint",
+    "build_request",
+    "endpoint_of",
+    "request_kwargs",
+    "request_to_dict",
+    "response_from_dict",
+    "response_text",
+    "response_to_dict",
+]
+
+DEFAULT_TIMEOUT = 120
+_SELF_HOSTED = {"vllm", "ollama", "sglang", "lmstudio"}
+_RATES = (
+    "input_cost_per_token",
+    "output_cost_per_token",
+    "cache_read_input_token_cost",
+    "cache_creation_input_token_cost",
+)
+
+_endpoints: WeakKeyDictionary[dspy.BaseLM, "Endpoint"] = WeakKeyDictionary()
+_lock = threading.Lock()
+
+
+def endpoint_of(lm: dspy.BaseLM) -> "Endpoint":
+    with _lock:
+        endpoint = _endpoints.get(lm)
+        if endpoint is None or endpoint.lm.kwargs != lm.kwargs or endpoint.lm.model != lm.model:
+            endpoint = _endpoints[lm] = Endpoint(lm)
+        return endpoint
+
+
+class Endpoint:
+    def __init__(self, lm: dspy.BaseLM) -> None:
+        self.lm = lm.copy(num_retries=0)
+        self.pacer = Pacer(*getattr(lm, "labelwright_limits", ()))
+        self.concessions: frozenset[str] = frozenset()
+        self.accepted: set[tuple[bool, ...]] = set()
+        self.given_up = 0
+        self._is_custom = not isinstance(lm.engine, str)
+        self._options = {} if self._is_custom or lm.kwargs.get("timeout") else {"timeout": DEFAULT_TIMEOUT}
+        self._engines: dict[Any, Any] = {}
+
+    @cached_property
+    def _route(self) -> tuple[str | None, str, str | None]:
+        """The provider, its name for the model, and the server's address if it is not the provider's own."""
+        if self._is_custom:
+            return None, self.lm.model, None
+        selection = select_backend(self.lm)
+        address = selection.clients.get("api_base") or selection.clients.get("base_url")
+        if route := selection.resolution:
+            return route.provider, route.model, address
+        provider, _, model = self.lm.model.partition("/")
+        return provider, model, address
+
+    @property
+    def wire_model(self) -> str:
+        return self._route[1]
+
+    @cached_property
+    def identity(self) -> str:
+        """Differs between two servers, or two sets of weights, that go by one model name."""
+        engine = self.lm.engine
+        state = engine.dump_state() if hasattr(engine, "dump_state") else type(engine).__qualname__
+        return digest([self.lm.model, self.lm.model_type, self._route, state])
+
+    @property
+    def may_share_cache(self) -> bool:
+        """A custom engine that cannot describe itself could be anything."""
+        return not self._is_custom or hasattr(self.lm.engine, "dump_state")
+
+    @cached_property
+    def price(self) -> Price | None:
+        provider, model, _ = self._route
+        if given := getattr(self.lm, "labelwright_price", None):
+            return given  # type: ignore[no-any-return]
+        if isinstance(self.lm.engine, LocalEngine):
+            return Price(0, 0)
+        if provider is None or provider in _SELF_HOSTED:
+            return None
+        info = model_info(provider, model)
+        rates: list[Any] = [None if (each := rate(info, name)) is None else each * 1e6 for name in _RATES]
+        return None if None in rates[:2] else Price(*rates)
+
+    @cached_property
+    def reads_schema(self) -> bool:
+        """OpenAI shows a response schema to the model and bills it as input; self-hosted servers only enforce it."""
+        return self.is_openai and not self._route[2] and self.lm.supports_response_schema
+
+    @property
+    def is_openai(self) -> bool:
+        return self._route[0] in {"openai", "openai-chat"}
+
+    def redact(self, message: str) -> str:
+        key = self.lm.kwargs.get("api_key")
+        return message.replace(key, "(key)") if isinstance(key, str) and len(key) > 7 else message
+
+    def send(self, request: Request) -> Response:
+        if self._is_watched():
+            with dspy.context(disable_history=True):
+                return self.lm(request, cache=False, **self._options)
+        with error_boundary(self.lm.model, unexpected=True):
+            return self._counted(self._engine(request, None).complete(request))
+
+    async def asend(self, request: Request) -> Response:
+        if self._is_custom and self.lm.async_engine is None:
+            return await asyncio.to_thread(self.send, request)
+        if self._is_watched():
+            with dspy.context(disable_history=True):
+                return await self.lm.acall(request, cache=False, **self._options)
+        with error_boundary(self.lm.model, unexpected=True):
+            return self._counted(await self._engine(request, asyncio.get_running_loop()).complete(request))
+
+    def _is_watched(self) -> bool:
+        """Callbacks and subclasses expect to see the call itself."""
+        return bool(self.lm.callbacks or dspy.settings.callbacks or type(self.lm).__call__ is not dspy.BaseLM.__call__)
+
+    def _counted(self, response: Response) -> Response:
+        if tracker := dspy.settings.usage_tracker:
+            tracker.add_usage(self.lm.model, usage_dict(response))
+        return response
+
+    def _engine(self, request: Request, loop: asyncio.AbstractEventLoop | None) -> Any:
+        """DSPy's choice of engine for the bare request: an option that the engine lacks is then given up."""
+        extensions = {k: v for k, v in (request.config.extensions or {}).items() if k != "max_completion_tokens"}
+        key = (loop, *extensions)
+        engine = self._engines.get(key)
+        if engine is None or getattr(engine, "_closed", False):
+            bare = replace(request, config=Config(extensions=extensions or None))
+            engine = _engine(self.lm, PreparedCall(bare, None, self._options, False, None, 1, bool(loop)), bool(loop))[0]
+            alive = {k: v for k, v in self._engines.items() if not (k[0] and k[0].is_closed())}
+            self._engines = {**alive, key: engine}
+        return engine

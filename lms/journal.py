@@ -1,0 +1,109 @@
+"""A job's replies and spending, kept so that no call is paid for twice and a killed job can go on."""
+
+import hashlib
+import json
+import os
+import sqlite3
+import threading
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from ..errors import RunFolderError
+from .cost import Account, Tally
+
+FORMAT = 1
+_SCHEMA = """
+    CREATE TABLE IF NOT EXISTS facts (name TEXT PRIMARY KEY, value TEXT);
+    CREATE TABLE IF NOT EXISTS replies (key TEXT PRIMARY KEY, reply TEXT, used_in INTEGER);
+    CREATE TABLE IF NOT EXISTS spent (account TEXT PRIMARY KEY, tally TEXT, seconds REAL);
+"""
+
+
+def digest(value: Any) -> str:
+    return hashlib.sha256(json.dumps(value, sort_keys=True, default=repr).encode()).hexdigest()[:32]
+
+
+class Journal:
+    """SQLite in `folder`, or in memory without one. Every write is a transaction, so a kill leaves it whole.
+
+    `facts` say what the job is. Only their digests are stored, and a folder with other facts is refused.
+    """
+
+    def __init__(self, folder: str | os.PathLike[str] | None = None, facts: Mapping[str, Any] | None = None) -> None:
+        self._folder = folder
+        self._lock = threading.Lock()
+        try:
+            if folder is not None:
+                Path(folder).mkdir(parents=True, exist_ok=True)
+            path = ":memory:" if folder is None else Path(folder, "journal.sqlite")
+            self._db = sqlite3.connect(path, timeout=0, check_same_thread=False)
+            # The exclusive lock lasts until the connection closes or its process dies.
+            self._db.executescript(
+                f"PRAGMA locking_mode=EXCLUSIVE; PRAGMA journal_mode=WAL; PRAGMA synchronous=NORMAL; {_SCHEMA}"
+            )
+        except (OSError, sqlite3.Error) as error:
+            raise self._problem(error) from None
+        try:
+            self._opening = self._open(facts or {})
+        except BaseException:
+            self.close()
+            raise
+
+    def _open(self, facts: Mapping[str, Any]) -> int:
+        """Check the facts, and return how many times the journal has been opened."""
+        stored = dict(self._run(("SELECT name, value FROM facts", ())))
+        if int(stored.get("format", FORMAT)) > FORMAT:
+            raise RunFolderError(f"the run folder {self._folder} was written by a newer labelwright; upgrade to use it")
+        mine = {name: digest(value) for name, value in facts.items()}
+        has_work = bool(self._run(("SELECT 1 FROM replies LIMIT 1", ())))
+        if has_work and (changed := [name for name in mine if stored.get(name) != mine[name]]):
+            raise RunFolderError(
+                f"the run folder {self._folder} holds a run with other {' and '.join(changed)}. "
+                "Delete it, or name another folder."
+            )
+        opening = int(stored.get("openings", 0)) + 1
+        entries = {**mine, "format": FORMAT, "openings": opening}
+        self._run(*(("REPLACE INTO facts VALUES (?, ?)", entry) for entry in entries.items()))
+        return opening
+
+    def spending(self) -> tuple[dict[Account, Tally], float]:
+        """What earlier sittings spent, and how many seconds they took."""
+        rows = self._run(("SELECT account, tally, seconds FROM spent", ()))
+        spent = {Account(*json.loads(account)): Tally(*json.loads(tally)) for account, tally, _ in rows}
+        return spent, max((seconds for *_, seconds in rows), default=0.0)
+
+    def recall(self, key: str) -> tuple[Any, bool] | None:
+        """The stored reply, and whether this is its first use since the journal was opened."""
+        rows = self._run(("SELECT reply, used_in FROM replies WHERE key = ?", (key,)))
+        if not rows:
+            return None
+        if is_first_use := rows[0][1] != self._opening:
+            self._run(("UPDATE replies SET used_in = ? WHERE key = ?", (self._opening, key)))
+        return json.loads(rows[0][0]), is_first_use
+
+    def write(self, account: Account, spent: Tally, seconds: float, reply: tuple[str, Any] | None = None) -> None:
+        """Store an account's total, together with the reply that it paid for."""
+        steps: list[tuple[str, Sequence[Any]]] = []
+        if self._folder is not None:
+            steps.append(("REPLACE INTO spent VALUES (?, ?, ?)", (json.dumps(account), json.dumps(spent), seconds)))
+        if reply:
+            steps.append(("REPLACE INTO replies VALUES (?, ?, ?)", (reply[0], json.dumps(reply[1]), self._opening)))
+        if steps:
+            self._run(*steps)
+
+    def close(self) -> None:
+        with self._lock:
+            self._db.close()
+
+    def _run(self, *steps: tuple[str, Sequence[Any]]) -> list[Any]:
+        try:
+            with self._lock, self._db:
+                return [row for sql, values in steps for row in self._db.execute(sql, values)]
+        except sqlite3.Error as error:
+            raise self._problem(error) from None
+
+    def _problem(self, error: Exception) -> RunFolderError:
+        if "locked" in str(error):
+            return RunFolderError(f"the run folder {self._folder} is in use by another run")
+        return RunFolderError(f"cannot use the run folder {self._folder}: {error}")

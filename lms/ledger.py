@@ -1,0 +1,155 @@
+"""The account of one job: what it has spent, what it may still spend, and the answers that it already has."""
+
+import threading
+import time
+from collections import defaultdict
+from types import TracebackType
+from typing import TYPE_CHECKING, Any, Self
+
+import dspy
+
+from ..errors import BudgetError, LabelwrightError
+from .budget import DEFAULT_BUDGET, Budget, Stopped
+from .cost import Account, Cost, Tally
+from .endpoint import endpoint_of
+from .journal import Journal
+
+if TYPE_CHECKING:
+    from .tracked import TrackedLM
+
+_DRAIN_SECONDS = 0.5
+
+
+class Ledger:
+    """Counts every call made through `track(lm)`, from any thread or task, and holds them to a budget.
+
+    A call's worst case is booked before it is sent and corrected when it returns. So calls in flight cannot
+    overshoot a cap together, and a job that is killed leaves its unanswered calls on the bill.
+
+    Args:
+        budget: The caps; none by default.
+        journal: Where replies and spending are kept; memory by default.
+        share_cache: Whether to use DSPy's cache, for models that have it switched on.
+        keep_replies: Whether a repeated request is answered from the journal.
+    """
+
+    def __init__(
+        self,
+        budget: Budget | None = None,
+        *,
+        journal: Journal | None = None,
+        share_cache: bool = True,
+        keep_replies: bool = True,
+    ) -> None:
+        if not isinstance(budget, Budget | None):
+            raise BudgetError(f"budget must be a Budget, such as Budget(usd=1); got {budget!r}")
+        self.budget = budget or Budget()
+        self.share_cache, self.keep_replies = share_cache, keep_replies
+        self.phase, self.round = "predict", 0
+        self.journal = journal or Journal()
+        self.stop: LabelwrightError | None = None
+        earlier, seconds = self.journal.spending()
+        self._started = time.monotonic() - seconds
+        self._spent = defaultdict(Tally, earlier)
+        self._listed: dict[Account, Tally] = defaultdict(Tally)
+        self._total = Tally(*map(sum, zip(*earlier.values(), strict=True)))
+        self._in_flight = 0
+        self._claimed: set[str] = set()
+        self._lock = threading.RLock()
+
+    def track(self, lm: dspy.BaseLM) -> "TrackedLM":
+        """An LM that answers as `lm` does, on this ledger. Its copies stay on the ledger too."""
+        from .tracked import TrackedLM
+
+        tracked = TrackedLM(lm, self)
+        if self.budget.usd is not None and self.budget is not DEFAULT_BUDGET and endpoint_of(tracked.lm).price is None:
+            raise BudgetError(
+                f"a dollar cap needs a price, and none is known for {lm.model}. Give one with with_price() or "
+                "--price, or cap tokens or calls instead."
+            )
+        return tracked
+
+    @property
+    def cost(self) -> Cost:
+        with self._lock:
+            return Cost(dict(self._spent), dict(self._listed))
+
+    @property
+    def seconds(self) -> float:
+        return time.monotonic() - self._started
+
+    def account(self, model: str) -> Account:
+        return Account(model, self.phase, self.round)
+
+    def halt(self, cause: LabelwrightError) -> LabelwrightError:
+        """Refuse all further calls. The first cause stands."""
+        with self._lock:
+            self.stop = self.stop or cause
+            return self.stop
+
+    def check(self) -> None:
+        """Raise the cause if the job has stopped or run out of time."""
+        if self.budget.seconds is not None and self.seconds >= self.budget.seconds:
+            self.halt(self.out_of(f"seconds={self.budget.seconds}"))
+        if self.stop:
+            raise self.stop.with_traceback(None)
+
+    def out_of(self, cap: str) -> Stopped:
+        which = "default budget" if self.budget is DEFAULT_BUDGET else "budget"
+        return Stopped("budget", f"stopped at the {which} ({cap}); a larger budget goes further")
+
+    def claim(self, key: str) -> bool:
+        """Become the only caller that fetches this answer; False while another does."""
+        with self._lock:
+            is_free = key not in self._claimed
+            self._claimed.add(key)
+            return is_free
+
+    def unclaim(self, key: str) -> None:
+        with self._lock:
+            self._claimed.discard(key)
+
+    def reserve(self, account: Account, worst: Tally) -> bool:
+        """Book a call's worst case. False means that it may fit once the calls in flight have returned."""
+        with self._lock:
+            self.check()
+            if cap := self.budget.exceeded_by(self._total.plus(worst)):
+                if self._in_flight:
+                    return False
+                raise self.halt(self.out_of(cap))
+            self.journal.write(account, self._spent[account].plus(worst), self.seconds)
+            self._book(account, worst)
+            self._in_flight += 1
+            return True
+
+    def settle(self, account: Account, worst: Tally, actual: Tally, reply: tuple[str, Any] | None = None) -> None:
+        with self._lock:
+            self._in_flight -= 1
+            self._book(account, actual.minus(worst))
+            self.keep(account, reply)
+
+    def keep(self, account: Account, reply: tuple[str, Any] | None) -> None:
+        with self._lock:
+            self.journal.write(account, self._spent[account], self.seconds, reply)
+
+    def drain(self) -> None:
+        """Give calls in flight a moment to return, so that they are billed as they were and not at their worst."""
+        deadline = time.monotonic() + _DRAIN_SECONDS
+        while self._in_flight and time.monotonic() < deadline:
+            time.sleep(0.005)
+
+    def use(self, account: Account, listed: Tally) -> None:
+        """Add an answer to the list-price bill."""
+        with self._lock:
+            self._listed[account] = self._listed[account].plus(listed)
+
+    def _book(self, account: Account, change: Tally) -> None:
+        self._spent[account] = self._spent[account].plus(change)
+        self._total = self._total.plus(change)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, kind: type | None, error: BaseException | None, traceback: TracebackType | None) -> None:
+        self.halt(Stopped("interrupted", "the job has ended"))
+        self.journal.close()

@@ -1,0 +1,131 @@
+"""Choosing the tokens of one reply: freely, or within a JSON schema."""
+
+import json
+import random
+from collections.abc import Generator, Sequence
+from typing import Any
+
+import torch
+from dspy.lm15 import Config, TokenLogprob, TopLogprob, UnsupportedFeatureError
+
+from .batcher import Steps
+from .vocabulary import Vocabulary
+
+
+class _OutOfTokens(Exception):
+    pass
+
+
+class Reply:
+    """Appends a reply to `tokens`. Tokens that a schema leaves no choice about cost no forward pass."""
+
+    def __init__(self, tokens: list[int], config: Config, limit: int, vocabulary: Vocabulary) -> None:
+        self._tokens, self._start = tokens, len(tokens)
+        self._config, self._limit, self._vocabulary = config, limit, vocabulary
+        self._fields = _fields(config.response_format)
+        self._random = torch.Generator().manual_seed(random.getrandbits(62) if config.seed is None else config.seed)
+        self.logprobs: list[TokenLogprob] = []
+        self.cut_off = False
+
+    def __len__(self) -> int:
+        return len(self._tokens) - self._start
+
+    @property
+    def text(self) -> str:
+        text = self._vocabulary.decode(self._tokens[self._start :])
+        for stop in self._config.stop:
+            text = text.partition(stop)[0]
+        return text
+
+    def steps(self) -> Steps:
+        try:
+            yield from self._object() if self._fields else self._prose()
+        except _OutOfTokens:
+            self.cut_off = True
+
+    def _prose(self) -> Steps:
+        while True:
+            token, top = yield from self._choose()
+            if token in self._vocabulary.ends:
+                return
+            self._append(token, top)
+            if self._config.stop and len(self.text) < len(self._vocabulary.decode(self._tokens[self._start :])):
+                return
+
+    def _object(self) -> Steps:
+        lead = "{"
+        for index, (name, values) in enumerate(self._fields, 1):
+            lead += f"{json.dumps(name, ensure_ascii=False)}: "
+            close = "}" if index == len(self._fields) else ","
+            if values is None:
+                yield from self._one_of((lead + '"',))
+                yield from self._string()
+                yield from self._one_of(('"' + close,))
+            else:
+                yield from self._one_of(tuple(lead + json.dumps(value, ensure_ascii=False) + close for value in values))
+            lead = " "
+
+    def _one_of(self, texts: tuple[str, ...]) -> Steps:
+        node = self._vocabulary.tree(texts)
+        while node:
+            token, top = (yield from self._choose(list(node))) if len(node) > 1 else (next(iter(node)), None)
+            self._append(token, top)
+            node = node[token]
+
+    def _string(self) -> Steps:
+        """The inside of a JSON string, ended early enough to leave room for the fields after it."""
+        while len(self) < self._limit * 0.8:
+            token, top = yield from self._choose(banned=self._vocabulary.not_in_strings)
+            inside, quote, _ = self._vocabulary.decode([token]).partition('"')
+            if quote:
+                for part in self._vocabulary.encode(inside):
+                    self._append(part, None)
+                return
+            self._append(token, top)
+
+    def _choose(
+        self, allowed: Sequence[int] | None = None, banned: torch.Tensor | None = None
+    ) -> Generator[None, torch.Tensor, tuple[int, list[tuple[int, float]]]]:
+        """The next token, and the scores to report: its own first, then the likeliest alternatives."""
+        if len(self) >= self._limit:
+            raise _OutOfTokens
+        logits = yield
+        logits = logits[: self._vocabulary.size] if allowed is None else logits[list(allowed)]
+        if banned is not None:
+            logits = logits.index_fill(0, banned, -torch.inf)
+        chosen = self._sample(logits)
+        ids = allowed or range(len(logits))
+        if self._config.logprobs is None:
+            return ids[chosen], []
+        logprobs = logits.log_softmax(0)
+        top = logprobs.topk(min(self._config.logprobs, len(logprobs))).indices.tolist()
+        return ids[chosen], [(ids[index], float(logprobs[index])) for index in [chosen, *top]]
+
+    def _sample(self, logits: torch.Tensor) -> int:
+        if not self._config.temperature:
+            return int(logits.argmax())
+        top = logits.topk(min(self._config.top_k or 50, len(logits)))
+        weights = (top.values / self._config.temperature).softmax(0)
+        weights[weights.cumsum(0) - weights > (self._config.top_p or 0.95)] = 0
+        return int(top.indices[torch.multinomial(weights, 1, generator=self._random)])
+
+    def _append(self, token: int, scores: list[tuple[int, float]] | None) -> None:
+        if len(self) >= self._limit:
+            raise _OutOfTokens
+        self._tokens.append(token)
+        if self._config.logprobs is not None:
+            own, *top = (
+                TopLogprob(self._vocabulary.piece(id_), logprob, self._vocabulary.piece_bytes(id_))
+                for id_, logprob in scores or [(token, 0.0)] * (2 if self._config.logprobs else 1)
+            )
+            self.logprobs.append(TokenLogprob(own.token, own.logprob, own.bytes, top=tuple(top)))
+
+
+def _fields(response_format: Any) -> list[tuple[str, list[Any] | None]]:
+    """Each property of the schema with its allowed values, or None for any string."""
+    if not response_format or response_format["type"] != "json_schema":
+        return []
+    properties = response_format["schema"].get("properties", {})
+    if not properties or not all("enum" in spec or spec.get("type") == "string" for spec in properties.values()):
+        raise UnsupportedFeatureError("the embedded model's response schema must be a flat object of strings and enums")
+    return [(name, spec.get("enum")) for name, spec in properties.items()]

@@ -1,0 +1,33 @@
+"""A progress bar that shows what a job has spent."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from tqdm.auto import tqdm
+
+from .cost import dollars
+from .ledger import Ledger
+
+
+class _Bar(tqdm):  # type: ignore[type-arg]
+    status: Callable[[], str] = staticmethod(str)
+
+    @property
+    def format_dict(self) -> Any:
+        return {**super().format_dict, "postfix": self.status()}
+
+
+@contextmanager
+def progress_bar(
+    ledger: Ledger, total: int | None, unit: str, show: bool | None, status: Callable[[], str] = str
+) -> Iterator[Any]:
+    """With `show=None` the bar appears only on a terminal or in a notebook."""
+
+    def spent() -> str:
+        cost = ledger.cost
+        return f"{status()}{cost.tokens:,} tokens" + (f", {dollars(cost.usd)}" if cost.usd else "")
+
+    with _Bar(total=total, unit=f" {unit}", disable=None if show is None else not show, leave=False) as bar:
+        bar.status = spent
+        yield bar
