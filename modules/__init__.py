@@ -1,0 +1,1 @@
+"""What users ship: the classifier, its prompt, reading its answer, its saved form, and running it over rows."""

@@ -1,0 +1,145 @@
+"""Finding the label in a model's reply. A reply that could mean two labels, or none, gives None."""
+
+import json
+import re
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+
+from ..tasks.labels import fold
+
+_THOUGHT_ENDS = re.compile(r".*</(?:think|thinking|reasoning)>", re.DOTALL | re.IGNORECASE)
+_THOUGHT_BEGINS = re.compile(r"<(?:think|thinking|reasoning)>", re.IGNORECASE)
+_NAMES = r"(?:final\ )?(?:label|answer|category|class|classification|intent)"
+_IN_JSON = re.compile(rf"""["']{_NAMES}["']\s*:\s*("(?:[^"\\]|\\.)*"|'[^']*'|-?[\d.]+)""", re.IGNORECASE)
+_AFTER_KEY = re.compile(rf"\b{_NAMES}[*_]*\s*[:=\uff1a](?:\*\*|__)?\s*(.+)", re.IGNORECASE)
+_WRAPPED = re.compile(r"""(\*+|_+|`+|"|')(.+)\1|[\[(<\u201c\u2018\u00ab\u300c](.+)[\])>\u201d\u2019\u00bb\u300d]""")
+_TAGGED = re.compile(r"<(\w+)>(.*)</\1>")
+_ITEM = re.compile(r"\(?(\w{1,4})[.):] (.+)")
+_WORD = re.compile(r"[\w'\u2019]+|[^\w\s*`\"\u201c\u201d]")
+_BEFORE = {"is", "as", "be", "to", "under", "a", "an", "the", "it's", "label", "category", "option", "choose", "say"}
+_AFTER = {"because", "since", "as", "category", "label", "class"}
+_DOUBTS = {"not", "no", "never", "neither", "nor", "none", "or", "maybe", "perhaps", "except", "cannot", "?", "/"}
+
+
+def without_thinking(reply: str) -> str | None:
+    """What follows a reasoning block; None if the block never ends."""
+    if ended := _THOUGHT_ENDS.match(reply):
+        reply = reply[ended.end() :]
+    return None if _THOUGHT_BEGINS.search(reply) else reply.strip()
+
+
+class AnswerReader:
+    """Reads replies against one label list. `markers` are the numbers or letters that the list was shown with."""
+
+    def __init__(self, labels: Sequence[str], markers: Sequence[str] = ()) -> None:
+        self._labels, self._markers = labels, markers
+        self._exact = frozenset(labels)
+
+    @cached_property
+    def _by_name(self) -> dict[str, str]:
+        return {fold(label): label for label in self._labels}
+
+    @cached_property
+    def _by_marker(self) -> dict[str, str]:
+        return {fold(marker): label for marker, label in zip(self._markers, self._labels, strict=False)}
+
+    def find(self, name: str) -> str | None:
+        """The label that `name` spells."""
+        return name if name in self._exact else self._by_name.get(fold(name))
+
+    def read(self, reply: str, *, cut_off: bool = False, options: Mapping[str, str] | None = None) -> str | None:
+        """The label that a reply gives. `options` are a multiple-choice row's texts by letter."""
+        whole = _json_field(reply, "label")
+        if whole in self._exact:
+            return whole if options is None or whole in options else None
+        answer = without_thinking(reply)
+        if not answer:
+            return None
+        found = {self._line(part, options) for part in self._parts(answer, cut_off, options)}
+        label = found.pop() if len(found) == 1 else None
+        return label if options is None or label in options else None
+
+    def _parts(self, answer: str, cut_off: bool, options: Mapping[str, str] | None) -> list[str]:
+        """The pieces of the reply that claim to be the answer. All must name the same label."""
+        if self._named(answer, options) and not cut_off:
+            return [answer]
+        if values := _IN_JSON.findall(answer):
+            return [_json_field(f'{{"label": {value}}}', "label") or value for value in values]
+        if cut_off:
+            answer = answer.rpartition("\n")[0]
+        if keyed := _AFTER_KEY.findall(answer):
+            return keyed
+        lines = [line for line in answer.splitlines() if line.strip() and not line.startswith("```")]
+        return [line for line in lines if self._named(line, options)] or [" ".join(lines)]
+
+    def _line(self, line: str, options: Mapping[str, str] | None) -> str | None:
+        return self._named(line, options) or self._mentioned(fold(line))
+
+    def _named(self, text: str, options: Mapping[str, str] | None) -> str | None:
+        """Take off one layer of decoration at a time, since a label may itself end in a full stop or a quote."""
+        text = fold(text)
+        for _ in range(8):
+            if label := self._lookup(text, options):
+                return label
+            if item := _ITEM.fullmatch(text):
+                marked = self._by_marker.get(item[1]) or (self.find(item[1]) if options else None)
+                if marked and marked == self._named(item[2], options):
+                    return marked
+            if wrapped := _TAGGED.fullmatch(text) or _WRAPPED.fullmatch(text):
+                text = (wrapped[2] or wrapped[wrapped.lastindex or 0]).strip()
+            elif text.endswith((".", "!", ",", "\u3002", ")")):
+                text = text[:-1].rstrip()
+            elif text.startswith(("- ", "* ", "\u2022 ", "# ")):
+                text = text[2:]
+            else:
+                break
+        return None
+
+    def _lookup(self, text: str, options: Mapping[str, str] | None) -> str | None:
+        same_text = [letter for letter, option in (options or {}).items() if fold(option) == text]
+        return (
+            self._by_name.get(text)
+            or self._by_marker.get(text)
+            or (same_text[0] if len(same_text) == 1 else None)
+            or self._by_words.get(text.replace("_", " "))
+        )
+
+    @cached_property
+    def _by_words(self) -> dict[str, str | None]:
+        """Labels with underscores read as spaces, where that leaves them distinct."""
+        table: dict[str, str | None] = {}
+        for name, label in self._by_name.items():
+            words = name.replace("_", " ")
+            table[words] = None if words in table else label
+        return table
+
+    @cached_property
+    def _mentions(self) -> re.Pattern[str]:
+        names = sorted(self._by_name, key=len, reverse=True)
+        return re.compile(rf"(?<![\w-])(?:{'|'.join(map(re.escape, names))})(?![\w-])")
+
+    def _mentioned(self, text: str) -> str | None:
+        """The one label that a sentence names, unless the words beside it deny it, doubt it or extend it."""
+        mentions = list(self._mentions.finditer(text))
+        if len({mention[0] for mention in mentions}) != 1:
+            return None
+        first = mentions[0]
+        before = _WORD.findall(re.split(r"[.!] ", text[: first.start()])[-1])
+        after = _WORD.findall(re.split(r"[.!] | because | since ", text[first.end() :])[0])
+        if any(word in _DOUBTS or word.endswith(("n't", "n\u2019t")) for word in before + after):
+            return None
+        opens = not before or before[-1] in _BEFORE or before[-1] == ":"
+        closes = not after or after[0] in _AFTER or after[0] in ".!,;:(-\u2013\u2014"
+        return self._by_name[first[0]] if opens and closes else None
+
+
+def _json_field(reply: str, name: str) -> str | None:
+    try:
+        value = json.loads(reply)[name]
+    except (ValueError, LookupError, TypeError, RecursionError):
+        return None
+    return value if isinstance(value, str) else None
+
+
+def reasoning_in(reply: str) -> str:
+    return _json_field(reply, "reasoning") or reply.strip()

@@ -1,0 +1,108 @@
+"""Scoring a program on labelled rows."""
+
+import warnings
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
+
+import dspy
+
+from ..errors import ModelError, check_count
+from ..lms.budget import Budget
+from ..lms.cost import Cost
+from ..lms.ledger import Ledger
+from ..lms.progress import progress_bar
+from ..lms.threads import DEFAULT_THREADS, in_order
+from ..tasks.labels import some
+from ..tasks.metrics import Scores, row_weights
+from ..tasks.splits import row_number
+from .programs import BlindRunner, LabelReader, failure_of, ledger_context, on_ledger
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+@dataclass(frozen=True, repr=False)
+class Evaluation(Scores):
+    """Scores over the rows that were answered.
+
+    Attributes:
+        rows, predictions: The answered rows and their predictions.
+        failed: Why each other row got no answer, by row number. These count in no score.
+    """
+
+    rows: list[dspy.Example] = field(default_factory=list)
+    predictions: list[dspy.Prediction] = field(default_factory=list)
+    failed: dict[int, str] = field(default_factory=dict)
+    cost: Cost = field(default_factory=Cost)
+
+    @property
+    def by_group(self) -> "pd.DataFrame":
+        """The scores within each value of the rows' `group`."""
+        import pandas as pd
+
+        groups = defaultdict(list)
+        for index, row in enumerate(self.rows):
+            groups[row.get("group")].append(index)
+        table = {}
+        for name, members in groups.items():
+            scores = Scores([self.gold[i] for i in members], [self.predicted[i] for i in members], self.label_shares)
+            table[name] = [len(members), scores.weighted_f1, scores.macro_f1, scores.accuracy, scores.invalid]
+        columns = ["rows", "weighted_f1", "macro_f1", "accuracy", "invalid"]
+        return pd.DataFrame.from_dict(table, orient="index", columns=columns).rename_axis("group").sort_index()
+
+
+def evaluate(
+    program: dspy.Module,
+    rows: Sequence[dspy.Example],
+    *,
+    label_shares: Mapping[str, float] | None = None,
+    label_field: str | None = None,
+    budget: Budget | None = None,
+    num_threads: int = DEFAULT_THREADS,
+    progress: bool | None = None,
+) -> Evaluation:
+    """Run any DSPy program over labelled rows. Raises `Stopped` if the budget ends before the rows do."""
+    with Ledger(budget) as ledger:
+        return evaluate_on(ledger, program, rows, label_shares, label_field, num_threads, progress)
+
+
+def evaluate_on(
+    ledger: Ledger,
+    program: dspy.Module,
+    rows: Sequence[dspy.Example],
+    label_shares: Mapping[str, float] | None = None,
+    label_field: str | None = None,
+    num_threads: int = DEFAULT_THREADS,
+    progress: bool | None = None,
+) -> Evaluation:
+    check_count("num_threads", num_threads)
+    rows = list(rows)
+    labels = LabelReader(program, rows, label_field)
+    row_weights(labels.gold, label_shares)
+    runner = BlindRunner(on_ledger(program, ledger), ledger)
+    predictions = []
+    with ledger_context(ledger), progress_bar(ledger, len(rows), "rows", progress) as bar:
+        for prediction in in_order(runner.predict, rows, num_threads, ledger):
+            predictions.append(prediction)
+            bar.update()
+    failed = {row_number(rows[i], i): error for i, each in enumerate(predictions) if (error := failure_of(each))}
+    answered = [i for i, each in enumerate(predictions) if not failure_of(each)]
+    if not answered:
+        raise ModelError(f"every row failed: {next(iter(failed.values()))}")
+    if failed:
+        warnings.warn(describe_failures(failed), stacklevel=3)
+    return Evaluation(
+        gold=[labels.gold[i] for i in answered],
+        predicted=[labels.read(predictions[i]) for i in answered],
+        label_shares=label_shares,
+        rows=[rows[i] for i in answered],
+        predictions=[predictions[i] for i in answered],
+        failed=failed,
+        cost=ledger.cost,
+    )
+
+
+def describe_failures(failed: Mapping[int, str]) -> str:
+    return f"left out for getting no answer: {some((f'row {n} ({why})' for n, why in sorted(failed.items())), 5)}"

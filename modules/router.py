@@ -1,0 +1,55 @@
+"""Many taxonomies in one program: a classifier for each group."""
+
+import os
+from collections.abc import Mapping
+from typing import Any
+
+import dspy
+
+from ..errors import DataError, RowError, SavedFileError
+from ..tasks.labels import fold, some, tidy_label
+from . import saved
+from .bulk import BulkPredictions
+from .classifier import Classifier
+
+
+class Router(dspy.Module, BulkPredictions):
+    """`router(text=..., group=...)` asks that group's classifier. An unknown group is an error, never a guess."""
+
+    report: Any = None
+
+    def __init__(self, classifiers: Mapping[str, Classifier]) -> None:
+        super().__init__()
+        self.classifiers = {tidy_label(name): classifier for name, classifier in classifiers.items()}
+        self._names = {fold(name): name for name in self.classifiers}
+        if not classifiers or len(self._names) < len(classifiers):
+            raise DataError(f"a router needs one or more groups, all different; got {some(classifiers)}")
+
+    def route(self, group: Any) -> Classifier:
+        name = self._names.get(fold(tidy_label(group)))
+        if name is None:
+            raise RowError(f"unknown group {group!r}; the groups are {some(self.classifiers)}")
+        return self.classifiers[name]
+
+    def forward(self, group: Any = None, **inputs: Any) -> dspy.Prediction:
+        return self.route(group)(**inputs)
+
+    async def aforward(self, group: Any = None, **inputs: Any) -> dspy.Prediction:
+        return await self.route(group).acall(**inputs)
+
+    def save(self, path: str | os.PathLike[str], save_program: bool = False, modules_to_serialize: Any = None) -> None:
+        """Write all the classifiers to one JSON file, atomically."""
+        saved.write(path, self.file_state(), save_program)
+
+    def file_state(self) -> dict[str, Any]:
+        groups = {name: classifier.dump_state() for name, classifier in self.classifiers.items()}
+        return {"format": saved.ROUTER, "version": saved.VERSION, "groups": groups}
+
+    def load(self, path: str | os.PathLike[str], allow_pickle: bool = False, allow_unsafe_lm_state: bool = False) -> None:
+        from .loading import groups_in
+
+        with saved.reading(path) as state:
+            groups = groups_in(state)
+            if differing := sorted(groups.keys() ^ self.classifiers.keys()):
+                raise SavedFileError(f"saved for other groups; these are on one side only: {some(differing)}")
+            self.load_state({f"classifiers['{name}']": each for name, each in groups.items()})
