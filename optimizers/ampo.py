@@ -1,0 +1,208 @@
+"""AMPO (Yang et al. 2024): an instruction that grows a branch for each pattern of failure."""
+
+import random
+import re
+from collections.abc import Sequence
+from typing import Any, Self
+
+import dspy
+
+from ..errors import check_count
+from ..tasks.splits import stratified_order
+from .search.candidate import Candidate
+from .search.estimate import Work
+from .search.optimizer import Optimizer, Rows
+from .search.run import Run
+from .search.setup import Setup
+
+_SAMPLE = 5
+_MEANINGFUL_VALIDATION = 30
+_IMPORTANCE = re.compile(
+    r"[(\[*]*\s*(?:importance|score)(?: score)?[*\s]*[:=]?[*\s]*(\d+(?:\.\d+)?)(?:\s*/\s*10)?[)\]*]*", re.IGNORECASE
+)
+
+
+class Induce(dspy.Signature):
+    """Work out the task from these examples, and write a short instruction that would lead to their labels."""
+
+    examples: str = dspy.InputField()
+    labels: str = dspy.InputField()
+    instruction: str = dspy.OutputField(desc="the instruction")
+
+
+class Analyze(dspy.Signature):
+    """A classifier followed the instruction above and got this case wrong.
+    In one or two sentences, give the cause: what did it overlook or misread?"""
+
+    instruction: str = dspy.InputField()
+    failure: str = dspy.InputField()
+    cause: str = dspy.OutputField(desc="the cause")
+
+
+class Summarize(dspy.Signature):
+    """Merge these causes of a classifier's mistakes into at most three general patterns.
+    Rate the importance of each from 1 to 10, higher if it explains more mistakes.
+    Write one pattern a line, in the form: pattern (importance: 7)"""
+
+    causes: str = dspy.InputField()
+    patterns: str = dspy.OutputField(desc="the patterns")
+
+
+class Revise(dspy.Signature):
+    """Revise the classifier's instruction so that it handles the pattern of failure, by following the steps above."""
+
+    instruction: str = dspy.InputField()
+    labels: str = dspy.InputField()
+    pattern_of_failure: str = dspy.InputField()
+    steps: str = dspy.InputField()
+    length: str = dspy.InputField()
+    revised: str = dspy.OutputField(desc="the whole revised instruction")
+
+
+class AMPO(Optimizer):
+    """Finds the pattern behind a few failures, then deepens or adds an if/else branch to handle it.
+
+    Use it when inputs fall into kinds that need different reasoning. It scores few prompts. The paper's student
+    reasons before it answers, as `Classifier(chain_of_thought=True)` does. Other arguments are those of `Optimizer`.
+
+    Args:
+        depth: The most rounds.
+        patterns: How many of the most important patterns get a revision each round.
+        patience: Pre-pruning: stop after this many scored rounds in a row without a better validation score.
+        induce: Whether to induce a first instruction from 5 rows. By default, if the student has none of its own.
+        analyzer, summarizer, revisor: DSPy modules with the fields of `Analyze`, `Summarize` and `Revise`.
+        summarize, deepen, branch, rank_patterns: Each is one of the paper's ablations when False.
+        guards, max_chars: As in `BeamSearch`.
+    """
+
+    least_work = Work(passes=2, proposals=_SAMPLE + 2, proposal_input=500, proposal_output=150)
+
+    def __init__(
+        self,
+        *,
+        depth: int = 5,
+        patterns: int = 1,
+        patience: int = 2,
+        induce: bool | None = None,
+        analyzer: dspy.Module | None = None,
+        summarizer: dspy.Module | None = None,
+        revisor: dspy.Module | None = None,
+        summarize: bool = True,
+        deepen: bool = True,
+        branch: bool = True,
+        rank_patterns: bool = True,
+        guards: bool = True,
+        max_chars: int | None = None,
+        **common: Any,
+    ) -> None:
+        super().__init__(**common)
+        self.depth = check_count("depth", depth)
+        self.patterns = check_count("patterns", patterns)
+        self.patience = check_count("patience", patience)
+        self.induce = induce
+        self.analyzer = analyzer or dspy.Predict(Analyze)
+        self.summarizer = summarizer or dspy.Predict(Summarize)
+        self.revisor = revisor or dspy.Predict(Revise)
+        self.summarize, self.deepen, self.branch, self.rank_patterns = summarize, deepen, branch, rank_patterns
+        self.guards = guards
+        self.max_chars = None if max_chars is None else check_count("max_chars", max_chars)
+
+    @classmethod
+    def as_published(cls, **overrides: Any) -> Self:
+        """The paper's algorithm and settings."""
+        return cls(**{"metric": "accuracy", "patience": 1, "guards": False, **overrides})
+
+    def divide(self, trainset: Rows, valset: Rows, labels: Sequence[str]) -> tuple[Rows, Rows, list[str]]:
+        """Without a validation set, a stratified third of the rows becomes one, as in the paper's 100 and 50."""
+        if valset:
+            return trainset, valset, []
+        order, size = stratified_order(labels, random.Random(self.seed)), len(trainset) // 3
+        warning = (
+            f"AMPO validates on {size} of the {len(trainset)} training rows, too few to tell prompts apart. "
+            f"Give it a valset, or at least {3 * max(_MEANINGFUL_VALIDATION, len(set(labels)))} rows."
+        )
+        is_enough = size >= max(_MEANINGFUL_VALIDATION, len(set(labels)))
+        return [trainset[i] for i in order[size:]], [trainset[i] for i in order[:size]], [] if is_enough else [warning]
+
+    def search(self, run: Run) -> None:
+        current, stalled = self._first(run), 0
+        for _ in run.rounds(self.depth):
+            failures = run.mistakes(current, _SAMPLE)
+            if not failures:
+                run.stop_reason = "no_errors"
+                return
+            requests = [
+                {
+                    "instruction": run.text(current),
+                    "labels": run.labels,
+                    "pattern_of_failure": pattern,
+                    "steps": self._steps(),
+                    "length": run.length_limit,
+                }
+                for pattern in self._patterns(run, current, failures)
+            ]
+            revisions = run.children([current] * len(requests), run.ask(self.revisor, requests, 0.0), "revision")
+            run.board.play(revisions)
+            winner = run.board.ranked([current, *revisions])[0]
+            stalled = stalled + bool(revisions) if winner is current else 0
+            current = winner
+            if stalled >= self.patience:
+                run.stop_reason = "no_improvement"
+                return
+
+    def _first(self, run: Run) -> Candidate:
+        if not (self.induce or (self.induce is None and not run.student.has_own_instructions(0))):
+            return run.seed
+        rows = run.rng.sample(run.train, min(_SAMPLE, len(run.train)))
+        examples = "\n\n".join(f"Input: {run.student.show(row)}\nLabel: {run.board.gold[row]}" for row in rows)
+        texts = run.ask(dspy.Predict(Induce), [{"examples": examples, "labels": run.labels}])
+        induced = run.children([run.seed], texts, "induced")
+        run.board.play(induced)
+        return next(iter(run.board.ranked(induced)), run.seed)
+
+    def _patterns(self, run: Run, current: Candidate, failures: list[int]) -> list[str]:
+        requests = [{"instruction": run.text(current), "failure": run.describe(current, [row])} for row in failures]
+        causes = [" ".join(cause.split()) for cause in run.ask(self.analyzer, requests, 1.0) if cause]
+        for cause in causes:
+            run.note("cause", cause, current)
+        listed = "\n".join(f"- {cause}" for cause in causes)
+        rated = read_patterns(run.ask(self.summarizer, [{"causes": listed}], 0.0)[0]) if causes and self.summarize else []
+        if not rated:
+            return [listed] if causes else []
+        for pattern, importance in rated:
+            run.note("pattern", f"{pattern} (importance {importance:g})", current)
+        if not self.rank_patterns:
+            run.rng.shuffle(rated)
+        return [pattern for pattern, _ in rated[: self.patterns]]
+
+    def _steps(self) -> str:
+        steps = [
+            "If a branch already covers this kind of input, deepen it with the detail that it lacks." * self.deepen,
+            'If no branch covers it, add one, in the form "If ..., then ...; otherwise ...".' * self.branch,
+            "Add a short tip or caution where a branch is not enough.",
+            "Keep every other part of the instruction as it is.",
+            "Last, prune: delete any branch that fits only one particular input.",
+        ]
+        return "\n".join(f"- {step}" for step in steps if step)
+
+    def work(self, setup: Setup) -> tuple[Work, Work]:
+        sizes, calls = setup.sizes, _SAMPLE + 1 + self.patterns
+        share = len(setup.choosing) / sizes.rows
+        longest = min(setup.max_chars or 6000, 4 * setup.reply_tokens)
+        passes = (2 + self.depth * self.patterns) * share + self.depth * (1 - share)
+        asked = 700 + min(sizes.row_bytes, 700) + (sizes.label_bytes + longest) / 2
+        return Work(2 * share, calls, 0, 300, 40), Work(passes, 1 + self.depth * calls, longest / 2, asked, longest / 3)
+
+
+def read_patterns(reply: str) -> list[tuple[str, float]]:
+    """Patterns with their importance, most important first. One without a rating counts 0."""
+    patterns: list[tuple[str, float]] = []
+    for line in reply.splitlines():
+        rating = _IMPORTANCE.search(line)
+        text = re.sub(r"^[\s\-*#]*(\d+[.)])?[\s*]*(pattern( \d+)?\W*:)?|\*\*", "", _IMPORTANCE.sub("", line), flags=re.I)
+        text = " ".join(text.split()).strip(" -:|")
+        if len(text) > 8 and not (line.rstrip().endswith(":") and not rating):
+            patterns.append((text, float(rating[1]) if rating else 0.0))
+        elif rating and patterns:  # the rating is on a line of its own
+            patterns[-1] = (patterns[-1][0], float(rating[1]))
+    return sorted(patterns, key=lambda pattern: -pattern[1])

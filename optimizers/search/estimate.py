@@ -1,0 +1,89 @@
+"""What a compile is likely to cost, worked out without calling a model."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import dspy
+from dspy.lm15 import Usage
+
+from ...lms.budget import Budget
+from ...lms.cost import Tally, dollars
+from ...lms.tracked import endpoint_behind
+from ...modules.classifier import Classifier
+from .student import Student
+
+LOW, TYPICAL, HIGH = 5.5, 4.0, 2.8
+"""Bytes a token."""
+
+
+class Work(NamedTuple):
+    """An amount of work: passes over the rows, calls to the prompt model, and the typical sizes, in bytes, of what
+    a candidate adds to the seed prompt and of a prompt-model call's input and reply."""
+
+    passes: float
+    proposals: float = 0
+    growth: float = 0
+    proposal_input: float = 0
+    proposal_output: float = 0
+
+
+@dataclass(frozen=True, repr=False)
+class Estimate:
+    """A (low, high) range for each figure, within the budget. `usd` is None if a price is unknown."""
+
+    calls: tuple[int, int]
+    tokens: tuple[int, int]
+    usd: tuple[float, float] | None
+
+    @classmethod
+    def between(cls, low: Tally, high: Tally, budget: Budget) -> "Estimate":
+        def capped(name: str) -> tuple[float, ...]:
+            cap = getattr(budget, name)
+            return tuple(getattr(end, name) if cap is None else min(getattr(end, name), cap) for end in (low, high))
+
+        return cls(capped("calls"), capped("tokens"), None if high.usd is None else capped("usd"))  # type: ignore[arg-type]
+
+    def __repr__(self) -> str:
+        money = "price unknown" if self.usd is None else f"{dollars(self.usd[0])} to {dollars(self.usd[1])}"
+        return f"{self.calls[0]:,} to {self.calls[1]:,} calls, {self.tokens[0]:,} to {self.tokens[1]:,} tokens, {money}"
+
+
+class Sizes:
+    """The size of the student's calls."""
+
+    def __init__(self, student: Student, prompt_model: dspy.BaseLM) -> None:
+        self._student, self._prompt_model = student, prompt_model
+        self.rows, self.labels = len(student.rows), len(student.reader.labels)
+        self.row_bytes = sum(len(str(v).encode()) for row in student.rows for v in row.inputs().values()) / self.rows
+        self.label_bytes = sum(len(label.encode()) + 3 for label in student.reader.labels)
+        self.seed_bytes = max(len(part.instructions.encode()) for part in student.parts)
+        self._fixed = [_fixed_bytes(predictor) for predictor in student.predictors]
+
+    def row(self, growth: float = 0, per_token: float = TYPICAL) -> Tally:
+        """One row through every predictor."""
+        total = Tally()
+        for predictor, lm, fixed in zip(self._student.predictors, self._student.lms, self._fixed, strict=True):
+            reply = 16 + self.label_bytes / self.labels + 2400 / per_token * (len(predictor.signature.output_fields) - 1)
+            unseen = (200 + self.label_bytes) * (per_token == HIGH)  # a chat template and a billed schema
+            total = total.plus(_call(lm, (fixed + growth + self.row_bytes + unseen) / per_token, reply / per_token))
+        return total
+
+    def proposal(self, input_bytes: float, output_bytes: float, per_token: float = TYPICAL) -> Tally:
+        return _call(self._prompt_model, input_bytes / per_token, output_bytes / per_token)
+
+    def of(self, work: Work, per_token: float) -> Tally:
+        scoring = self.row(work.growth, per_token).times(work.passes * self.rows)
+        proposing = self.proposal(work.proposal_input, work.proposal_output, per_token).times(work.proposals)
+        return scoring.plus(proposing)
+
+
+def _call(lm: dspy.BaseLM, read: float, written: float) -> Tally:
+    return Tally.of(Usage(input_tokens=round(read), output_tokens=round(written)), endpoint_behind(lm).price)
+
+
+def _fixed_bytes(predictor: dspy.Predict) -> int:
+    if isinstance(predictor, Classifier):
+        return len(predictor.prompt.encode())
+    adapter = dspy.settings.adapter or dspy.XMLAdapter()
+    prompt = adapter.format(predictor.signature, predictor.demos, {})
+    return len("".join([str(prompt.system or ""), *(message.text or "" for message in prompt.messages)]).encode())

@@ -1,0 +1,201 @@
+"""The base of every teleprompter: checks, budget, journal, progress and report around one `search` method."""
+
+import os
+import warnings
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import dspy
+from dspy.teleprompt import Teleprompter
+
+from ...errors import BudgetError, DataError, check_count
+from ...lms.budget import DEFAULT_BUDGET, Budget, Stopped
+from ...lms.cost import Cost, Tally, dollars
+from ...lms.journal import Journal
+from ...lms.ledger import Ledger
+from ...lms.progress import progress_bar
+from ...lms.threads import DEFAULT_THREADS
+from ...lms.tracked import require_lm
+from ...modules.classifier import Classifier
+from ...modules.programs import ledger_context
+from ...modules.router import Router
+from .estimate import HIGH, LOW, TYPICAL, Estimate, Sizes, Work
+from .groups import rows_by_group
+from .guards import default_length_limit
+from .identity import facts
+from .metric import Metric, MetricLike, check_metric
+from .reporting import report_of, report_of_groups
+from .run import Run
+from .setup import Setup
+from .student import Student
+
+Rows = Sequence[dspy.Example]
+
+
+class CompileWarning(UserWarning):
+    """Something about a compile that its user should know. `report.warnings` keeps them."""
+
+
+class Optimizer(Teleprompter, ABC):
+    """Subclass this and write `search`.
+
+    Args:
+        prompt_model: Writes the prompts. By default the configured LM, or else the student's.
+        metric: "weighted_f1", "macro_f1", "accuracy", a function of all gold and predicted labels, or a DSPy
+            per-row metric.
+        label_shares: How common each label is in real traffic.
+        budget: The caps. By default 20,000 calls and, where prices are known, $5.
+        seed: Fixes every random choice.
+        num_threads: How many calls may be in flight.
+        run_dir: A folder that lets a killed or capped run go on without paying again.
+        label_field: The output that holds the label, where a program has several.
+        progress: Whether to show a bar. By default only on a terminal or in a notebook.
+    """
+
+    guards = True
+    max_chars: int | None = None
+    least_work = Work(passes=2, proposals=1, proposal_input=400, proposal_output=100)
+
+    def __init__(
+        self,
+        *,
+        prompt_model: dspy.BaseLM | None = None,
+        metric: MetricLike = "weighted_f1",
+        label_shares: Mapping[str, float] | None = None,
+        budget: Budget | None = None,
+        seed: int = 0,
+        num_threads: int = DEFAULT_THREADS,
+        run_dir: str | os.PathLike[str] | None = None,
+        label_field: str | None = None,
+        progress: bool | None = None,
+    ) -> None:
+        if not isinstance(budget, Budget | None):
+            raise DataError(f"budget must be a Budget, such as Budget(usd=1); got {budget!r}")
+        self.prompt_model = prompt_model and require_lm(prompt_model)
+        self.metric = check_metric(metric)
+        self.label_shares = None if label_shares is None else dict(label_shares)
+        self.budget = budget if budget and budget != Budget() else DEFAULT_BUDGET
+        self.seed = check_count("seed", seed, 0)
+        self.num_threads = check_count("num_threads", num_threads)
+        self.run_dir = run_dir
+        self.label_field = label_field
+        self.progress = progress
+
+    @abstractmethod
+    def search(self, run: Run) -> None:
+        """Propose candidates and have them scored, starting from `run.seed`."""
+
+    def work(self, setup: Setup) -> tuple[Work, Work]:
+        """The least and the most that `search` is likely to do, for `estimate`."""
+        raise NotImplementedError(f"{type(self).__name__} does not say how much work it does")
+
+    def prepare(self, student: dspy.Module) -> dspy.Module:
+        """The program to start from. A method may return a changed copy, or refuse the student."""
+        return student
+
+    def divide(self, trainset: Rows, valset: Rows, labels: Sequence[str]) -> tuple[Rows, Rows, list[str]]:
+        """The training rows, the validation rows (if any), and warnings about them."""
+        return trainset, valset, []
+
+    def compile(self, student: Any, *, trainset: Rows, teacher: Any = None, valset: Rows | None = None) -> Any:
+        """A copy of `student` with the best prompt found, and its `.report`.
+
+        Candidates are chosen on `valset` if there is one. `teacher` is accepted for DSPy's sake and not used.
+        """
+        setups = self._setups(student, trainset, valset)
+        self._check_budget(list(setups.values()))
+        identity = facts(type(self).__name__, self.get_params(), list(setups.values())) if self.run_dir else None
+        with Ledger(self.budget, journal=Journal(self.run_dir, identity)) as ledger, ledger_context(ledger):
+            programs = {name: self._run(setup, ledger, len(setups) - i) for i, (name, setup) in enumerate(setups.items())}
+            compiled = programs.get("")
+            if compiled is None:
+                compiled = Router(programs)
+                reports = {name: program.report for name, program in programs.items()}
+                compiled.report = report_of_groups(reports, ledger.cost, ledger.seconds)
+            if self.run_dir and isinstance(compiled, Classifier | Router):
+                compiled.save(Path(self.run_dir, "best.json"))
+        for warning in compiled.report.warnings:
+            warnings.warn(warning, CompileWarning, stacklevel=2)
+        return compiled
+
+    def estimate(self, student: Any, *, trainset: Rows, valset: Rows | None = None) -> Estimate:
+        """A range for the calls, tokens and dollars of `compile`. No model is called."""
+        low = high = Tally()
+        for setup in self._setups(student, trainset, valset).values():
+            least, most = self.work(setup)
+            low, high = low.plus(setup.sizes.of(least, LOW)), high.plus(setup.sizes.of(most, HIGH))
+        return Estimate.between(low, high, self.budget)
+
+    def _setups(self, student: Any, trainset: Rows, valset: Rows | None) -> dict[str, Setup]:
+        """One for each group of a router; otherwise a single one under the name ""."""
+        trainset, valset = list(trainset), list(valset or [])
+        if not isinstance(student, Router):
+            return {"": self._setup(student, trainset, valset)}
+        train, val = rows_by_group(student, trainset), rows_by_group(student, valset)
+        if empty := [name for name, each in student.classifiers.items() if not train[each]]:
+            raise DataError(f"there are no training rows for the groups: {', '.join(empty)}")
+        return {name: self._setup(each, train[each], val[each]) for name, each in student.classifiers.items()}
+
+    def _setup(self, program: dspy.Module, trainset: Rows, valset: Rows) -> Setup:
+        gold = Student(program, trainset, self.label_field).reader.gold
+        trainset, valset, notices = self.divide(trainset, valset, gold)
+        student = Student(self.prepare(program), [*trainset, *valset], self.label_field)
+        prompt_model = self.prompt_model or dspy.settings.lm or student.lms[0]
+        sizes = Sizes(student, require_lm(prompt_model))
+        max_chars = self.max_chars or default_length_limit(sizes.seed_bytes, sizes.labels)
+        own_limit = prompt_model.kwargs.get("max_tokens") or prompt_model.kwargs.get("max_completion_tokens")
+        train = range(len(trainset))
+        return Setup(
+            student=student,
+            train=train,
+            choosing=range(len(trainset), len(student.rows)) or train,
+            metric=Metric(self.metric, student.reader.gold, self.label_shares),
+            prompt_model=prompt_model,
+            sizes=sizes,
+            seed=self.seed,
+            threads=self.num_threads,
+            max_chars=max_chars if self.guards else None,
+            reply_tokens=own_limit or (max_chars // 3 if self.guards else 4096),
+            warnings=tuple(notices),
+        )
+
+    def _check_budget(self, setups: list[Setup]) -> None:
+        needed = Tally()
+        with Ledger(self.budget) as ledger:
+            for setup in setups:
+                for lm in [*setup.student.lms, *[setup.prompt_model] * bool(self.least_work.proposals)]:
+                    ledger.track(lm)
+                passes = self.least_work.passes * len(setup.choosing) / len(setup.student.rows)
+                needed = needed.plus(setup.sizes.of(self.least_work._replace(passes=passes), TYPICAL))
+        if cap := self.budget.exceeded_by(needed) or ("seconds=0" if self.budget.seconds == 0 else None):
+            money = f", {dollars(needed.usd)}" if needed.usd else ""
+            raise BudgetError(
+                f"the budget ({cap}) is too small: the least useful run takes about {needed.calls:,} calls, "
+                f"{needed.tokens:,} tokens{money}. Raise it, or use fewer rows."
+            )
+
+    def _run(self, setup: Setup, ledger: Ledger, runs_left: int) -> dspy.Module:
+        before, run = ledger.cost, None
+
+        def status() -> str:
+            best = run and run.best_so_far
+            return f"round {run.round if run else 0}, " + ("" if best is None else f"best {setup.metric.name} {best:.3f}, ")
+
+        with progress_bar(ledger, None, "rows", self.progress, status) as bar:
+            run = Run(setup, ledger, bar, runs_left)
+            try:
+                run.board.play([run.seed])
+                self.search(run)
+            except Stopped as stop:
+                run.stop_reason = stop.reason
+                run.warnings.append(str(stop))
+            except KeyboardInterrupt:
+                ledger.halt(Stopped("interrupted", "interrupted"))
+                run.stop_reason = "interrupted"
+        ledger.drain()
+        compiled = setup.student.build(run.best.parts)
+        cost: Cost = ledger.cost.since(before) if runs_left > 1 or before.listed else ledger.cost
+        compiled.report = report_of(run, type(self).__name__, cost, self.label_shares)
+        return compiled

@@ -1,0 +1,75 @@
+"""A small fake world. Its model knows a label only once the prompt says what the label means.
+
+It proves control flow, counts and faults. Its scores say nothing about F1 on a real model.
+"""
+
+import json
+import re
+import threading
+import zlib
+from collections import Counter
+
+import dspy
+from server import Reply
+
+CLUES = {"boat": "sail", "food": "taste", "hike": "climb", "museum": "gallery"}
+LABELS = list(CLUES)
+SEED = "Pick the tour's category."
+
+
+def rows(per_label=6, start=0):
+    return [
+        dspy.Example(text=f"Outing {number} on which guests {clue} all day", label=label).with_inputs("text")
+        for number in range(start, start + per_label)
+        for label, clue in CLUES.items()
+    ]
+
+
+def _number(text):
+    return zlib.crc32(text.encode())
+
+
+def classify(prompt, text):
+    """Right on every ninth row or if the prompt explains the clue, but never on rows numbered 5; else "boat"."""
+    gold = next((label for label, clue in CLUES.items() if clue in text), "boat")
+    knows = f"{CLUES[gold]} means" in prompt or _number(text) % 9 == 0
+    return gold if knows and "Outing 5 " not in text else "boat"
+
+
+class World:
+    """With `vary`, a repeated request to the prompt model gets a new reply, as sampling would give."""
+
+    def __init__(self, vary=True):
+        self._vary, self._asked, self._lock = vary, Counter(), threading.Lock()
+
+    def __call__(self, seen):
+        if (row := seen.row) is not None:
+            label = classify(seen.head, row)
+            chances = {each: 0.7 if each == label else 0.1 for each in LABELS}
+            reasoning = {"reasoning": "It reads so."} if '"reasoning"' in seen.text else {}
+            return Reply(json.dumps({**reasoning, "label": label}), chances=chances)
+        if "Reply with the" not in seen.text:
+            return self._as_xml(seen)
+        with self._lock:
+            self._asked[seen.text] += self._vary
+            return self._propose(seen.text, self._asked[seen.text])
+
+    def _propose(self, text, turn):
+        if "Reply with the patterns" in text:
+            return f"1. Rare words are missed {_number(text)} (importance: 3)\n2. Verbs are ignored {_number(text)} (importance: 9)"
+        if "Reply with the definitions" in text:
+            return "\n".join(f"{label}: {clue} means {label}" for label, clue in CLUES.items())
+        if "Reply with the cause" in text or "Reply with the critique" in text:
+            return f"The verb of the listing was not used ({_number(text)}/{turn})."
+        known = [label for label, clue in CLUES.items() if f"{clue} means" in text]
+        known += [label for label in LABELS[1:] if label not in known][:1]
+        hints = " ".join(f"To {CLUES[label]} means {label}." for label in known)
+        return f"Sort the tour, version {_number(text) % 9973}.{turn}. {hints}"
+
+    def _as_xml(self, seen):
+        """For plain DSPy predictors: every output field that the prompt names, in the default adapter's tags."""
+        text = re.findall(r"Outing \d+ on which guests \w+ all day", seen.text)[-1]
+        outputs = re.search(r"Your output fields are:(.*?)Output format", seen.text, re.DOTALL)[1]
+        values = {name: classify(seen.text, text) for name in re.findall(r"`(\w+)`", outputs)}
+        values |= {name: text for name in values if name in ("summary", "reasoning", "plan")}
+        return "\n".join(f"<{name}>{value}</{name}>" for name, value in values.items())
