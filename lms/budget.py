@@ -1,6 +1,8 @@
 """Caps on what a job may use."""
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any, Self
 
 from ..errors import LabelwrightError
 from .cost import Tally
@@ -31,8 +33,31 @@ class Budget:
                 return f"{name}={cap}"
         return None
 
+    def _each(self, change: Callable[[str, float], Any]) -> Self:
+        return replace(self, **{name: change(name, cap) for name, cap in vars(self).items() if cap is not None})
 
-DEFAULT_BUDGET = Budget(usd=5, calls=20_000)
+    def less(self, used: Tally, seconds: float = 0) -> Self:
+        amounts = {"calls": used.calls, "tokens": used.tokens, "usd": used.picodollars / 1e12, "seconds": seconds}
+        return self._each(lambda name, cap: max(0, cap - amounts[name]))
+
+    def share(self, parts: int) -> Self:
+        return self._each(lambda name, cap: cap // parts if name in ("calls", "tokens") else cap / parts)
+
+    def within(self, other: "Budget") -> "Budget":
+        """The tighter of each cap. The default budget gives way to one that the user chose."""
+        if isinstance(other, DefaultBudget):
+            return self
+        caps = {name: [c for c in (cap, getattr(other, name)) if c is not None] for name, cap in vars(self).items()}
+        if isinstance(self, DefaultBudget) and other.usd is None:
+            return replace(self, **{name: min(both, default=None) for name, both in caps.items()})
+        return Budget(**{name: min(both, default=None) for name, both in caps.items()})
+
+
+class DefaultBudget(Budget):
+    """Caps that the user did not choose. Its dollar cap covers only the models that have a price."""
+
+
+DEFAULT_BUDGET = DefaultBudget(usd=5, calls=20_000)
 
 
 class Stopped(LabelwrightError):

@@ -95,6 +95,7 @@ class Call:
             return (yield from self._attempts())
         pauses = self._pauses()
         while self._key and not ledger.claim(self._key):
+            ledger.check()
             yield next(pauses)
         try:
             return (self._stored(ledger) if self._key else None) or (yield from self._attempts())

@@ -74,36 +74,40 @@ class Cost:
 
     @property
     def usd(self) -> float | None:
-        return _total(self.spent).usd
+        return self.total.usd
 
     @property
     def calls(self) -> int:
-        return _total(self.spent).calls
+        return self.total.calls
 
     @property
     def tokens(self) -> int:
-        return _total(self.spent).tokens
+        return self.total.tokens
 
     @property
     def input_tokens(self) -> int:
-        return _total(self.spent).input_tokens
+        return self.total.input_tokens
 
     @property
     def output_tokens(self) -> int:
-        return _total(self.spent).output_tokens
+        return self.total.output_tokens
 
     @property
     def estimated(self) -> bool:
         """Whether a call reported no usage and was charged its worst case."""
-        return _total(self.spent).estimated_calls > 0
+        return self.total.estimated_calls > 0
 
     @property
     def list_usd(self) -> float | None:
-        return _total(self.listed).usd
+        return self.list_total.usd
 
     @property
     def list_tokens(self) -> int:
-        return _total(self.listed).tokens
+        return self.list_total.tokens
+
+    @property
+    def total(self) -> Tally:
+        return _total(self.spent)
 
     @property
     def list_total(self) -> Tally:

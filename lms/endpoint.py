@@ -159,7 +159,9 @@ class Endpoint:
         engine = self._engines.get(key)
         if engine is None or getattr(engine, "_closed", False):
             bare = replace(request, config=Config(extensions=extensions or None))
-            engine = _engine(self.lm, PreparedCall(bare, None, self._options, False, None, 1, bool(loop)), bool(loop))[0]
+            engine = _engine(self.lm, PreparedCall(bare, None, self._options, False, None, 1, bool(loop)), bool(loop))[
+                0
+            ]
             alive = {k: v for k, v in self._engines.items() if not (k[0] and k[0].is_closed())}
             self._engines = {**alive, key: engine}
         return engine

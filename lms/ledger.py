@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, Self
 import dspy
 
 from ..errors import BudgetError, LabelwrightError
-from .budget import DEFAULT_BUDGET, Budget, Stopped
+from .budget import Budget, DefaultBudget, Stopped
 from .cost import Account, Cost, Tally
 from .endpoint import endpoint_of
 from .journal import Journal
@@ -62,7 +62,8 @@ class Ledger:
         from .tracked import TrackedLM
 
         tracked = TrackedLM(lm, self)
-        if self.budget.usd is not None and self.budget is not DEFAULT_BUDGET and endpoint_of(tracked.lm).price is None:
+        needs_price = self.budget.usd is not None and not isinstance(self.budget, DefaultBudget)
+        if needs_price and endpoint_of(tracked.lm).price is None:
             raise BudgetError(
                 f"a dollar cap needs a price, and none is known for {lm.model}. Give one with with_price() or "
                 "--price, or cap tokens or calls instead."
@@ -95,7 +96,7 @@ class Ledger:
             raise self.stop.with_traceback(None)
 
     def out_of(self, cap: str) -> Stopped:
-        which = "default budget" if self.budget is DEFAULT_BUDGET else "budget"
+        which = "default budget" if isinstance(self.budget, DefaultBudget) else "budget"
         return Stopped("budget", f"stopped at the {which} ({cap}); a larger budget goes further")
 
     def claim(self, key: str) -> bool:

@@ -34,7 +34,9 @@ class TrackedLM(dspy.BaseLM):
         return call_to(self, request, rollout=rollout, cache=options.get("cache"))
 
     def _build_adapter_request(self, prompt: Any, options: dict[str, Any] | None) -> Request:
-        return build_request(self.lm, prompt, {**{k: v for k, v in self.kwargs.items() if v is not None}, **(options or {})})
+        return build_request(
+            self.lm, prompt, {**{k: v for k, v in self.kwargs.items() if v is not None}, **(options or {})}
+        )
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Self:
         return self

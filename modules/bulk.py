@@ -70,7 +70,9 @@ class BulkPredictions:
 
             workers = [asyncio.ensure_future(work()) for _ in range(num_threads)]
             try:
-                ends = await asyncio.wait_for(asyncio.gather(*workers, return_exceptions=True), job.ledger.budget.seconds)
+                ends = await asyncio.wait_for(
+                    asyncio.gather(*workers, return_exceptions=True), job.ledger.budget.seconds
+                )
             except TimeoutError:
                 job.ledger.check()
                 raise
@@ -83,18 +85,10 @@ class _Job:
     bar: Any
 
     def __init__(self, program: Any, rows: Iterable[Inputs], budget: Budget | None, num_threads: int) -> None:
-        if isinstance(rows, str | Mapping) or hasattr(rows, "columns"):
-            raise DataError(f"predict_many takes a list of texts, got a {type(rows).__name__}")
         check_count("num_threads", num_threads)
         self.ledger = Ledger(budget, share_cache=False, keep_replies=False)
         self._program = on_ledger(program, self.ledger)
-        places: dict[str, int] = {}
-        self.distinct: list[Mapping[str, Any]] = []
-        self._places = []
-        for inputs in map(_inputs, rows):
-            self._places.append(places.setdefault(repr(inputs), len(places)))
-            if len(places) > len(self.distinct):
-                self.distinct.append(inputs)
+        self.distinct, self._places = distinct_rows(rows)
         self._answers: dict[int, dspy.Prediction] = {}
         self.predictions = Predictions()
 
@@ -124,6 +118,15 @@ class _Job:
         unanswered, answers = failed(self.ledger.stop or "not sent"), dict(self._answers)
         self.predictions += [dspy.Prediction(**answers.get(place, unanswered)) for place in self._places]
         self.predictions.cost = self.ledger.cost
+
+
+def distinct_rows(rows: Iterable[Inputs]) -> tuple[list[Mapping[str, Any]], list[int]]:
+    """The different rows, and where each of the given rows stands among them."""
+    if isinstance(rows, str | Mapping) or hasattr(rows, "columns"):
+        raise DataError(f"expected a list of texts, got a {type(rows).__name__}")
+    found: dict[str, tuple[int, Mapping[str, Any]]] = {}
+    places = [found.setdefault(repr(inputs), (len(found), inputs))[0] for inputs in map(_inputs, rows)]
+    return [inputs for _, inputs in found.values()], places
 
 
 def _inputs(row: Inputs) -> Mapping[str, Any]:

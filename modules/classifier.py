@@ -118,7 +118,9 @@ class Classifier(dspy.Predict, BulkPredictions):
         """The calibration to apply under this model. Warns if the classifier was compiled for another."""
         if self.compiled_for not in (None, model):
             lost = " Its calibration is not applied." if self._calibration else ""
-            warnings.warn(f"This classifier was compiled for {self.compiled_for} and runs on {model}.{lost}", stacklevel=2)
+            warnings.warn(
+                f"This classifier was compiled for {self.compiled_for} and runs on {model}.{lost}", stacklevel=2
+            )
         fit = self._calibration
         return fit if fit and fit.model == model and fit.prompt == prompt.fingerprint else None
 
@@ -163,7 +165,9 @@ class Classifier(dspy.Predict, BulkPredictions):
         """Write one JSON file, atomically. It holds no key, header or server address."""
         saved.write(path, self.dump_state(), save_program)
 
-    def load(self, path: str | os.PathLike[str], allow_pickle: bool = False, allow_unsafe_lm_state: bool = False) -> None:
+    def load(
+        self, path: str | os.PathLike[str], allow_pickle: bool = False, allow_unsafe_lm_state: bool = False
+    ) -> None:
         with saved.reading(path) as state:
             self.load_state(state)
 

@@ -104,5 +104,5 @@ def evaluate_on(
     )
 
 
-def describe_failures(failed: Mapping[int, str]) -> str:
-    return f"left out for getting no answer: {some((f'row {n} ({why})' for n, why in sorted(failed.items())), 5)}"
+def describe_failures(failed: Mapping[int, str], lead: str = "left out for getting no answer") -> str:
+    return f"{lead}: {some((f'row {n} ({why})' for n, why in sorted(failed.items())), 5)}"

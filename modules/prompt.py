@@ -65,15 +65,21 @@ class Prompt:
             entries = zip(marks, book.labels, book.definitions, strict=True)
             lines = [f"{mark} {label}: {meaning}" if meaning else f"{mark} {label}" for mark, label, meaning in entries]
             blocks.append("\n".join(["Labels:", *lines]))
-        rules = [*book.rules, *([f"If no other label fits, choose {_quote(book.catch_all)}."] if book.catch_all else [])]
+        rules = [
+            *book.rules,
+            *([f"If no other label fits, choose {_quote(book.catch_all)}."] if book.catch_all else []),
+        ]
         if rules:
             blocks.append("\n".join(["Rules:", *(f"- {rule}" for rule in rules)]))
         if self._demos:
             blocks.append("Examples:")
         for row, reasoning, label in self._demos:
-            blocks.append("\n".join([row, *([f"Reasoning: {_quote(reasoning)}"] if reasoning else []), f"Label: {label}"]))
+            blocks.append(
+                "\n".join([row, *([f"Reasoning: {_quote(reasoning)}"] if reasoning else []), f"Label: {label}"])
+            )
         if book.chain_of_thought:
-            ask = 'Think step by step, then give exactly one label from the list, as JSON: {"reasoning": "...", "label": "..."}'
+            ask = "Think step by step, then give exactly one label from the list, as JSON: "
+            ask += '{"reasoning": "...", "label": "..."}'
         else:
             ask = 'Reply with exactly one label from the list, as JSON: {"label": "..."}'
         return "\n\n".join(filter(None, [*blocks, ask]))
@@ -114,7 +120,10 @@ class Prompt:
             variants[variant] = head, config, digest([head, self.codebook.framing, repr(config)])
         head, config, key = variants[variant]
         system, user = (head, row) if self.codebook.framing == "system" else (None, f"{head}\n\n{row}")
-        return Request(model=endpoint.lm.model, system=system, messages=(Message.user(user),), config=config), [key, row]
+        return Request(model=endpoint.lm.model, system=system, messages=(Message.user(user),), config=config), [
+            key,
+            row,
+        ]
 
     def _settings(self, allowed: Sequence[str]) -> dict[str, Any]:
         book = self.codebook

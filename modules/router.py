@@ -45,7 +45,9 @@ class Router(dspy.Module, BulkPredictions):
         groups = {name: classifier.dump_state() for name, classifier in self.classifiers.items()}
         return {"format": saved.ROUTER, "version": saved.VERSION, "groups": groups}
 
-    def load(self, path: str | os.PathLike[str], allow_pickle: bool = False, allow_unsafe_lm_state: bool = False) -> None:
+    def load(
+        self, path: str | os.PathLike[str], allow_pickle: bool = False, allow_unsafe_lm_state: bool = False
+    ) -> None:
         from .loading import groups_in
 
         with saved.reading(path) as state:

@@ -166,7 +166,9 @@ class AMPO(Optimizer):
         for cause in causes:
             run.note("cause", cause, current)
         listed = "\n".join(f"- {cause}" for cause in causes)
-        rated = read_patterns(run.ask(self.summarizer, [{"causes": listed}], 0.0)[0]) if causes and self.summarize else []
+        rated = (
+            read_patterns(run.ask(self.summarizer, [{"causes": listed}], 0.0)[0]) if causes and self.summarize else []
+        )
         if not rated:
             return [listed] if causes else []
         for pattern, importance in rated:
@@ -199,7 +201,9 @@ def read_patterns(reply: str) -> list[tuple[str, float]]:
     patterns: list[tuple[str, float]] = []
     for line in reply.splitlines():
         rating = _IMPORTANCE.search(line)
-        text = re.sub(r"^[\s\-*#]*(\d+[.)])?[\s*]*(pattern( \d+)?\W*:)?|\*\*", "", _IMPORTANCE.sub("", line), flags=re.I)
+        text = re.sub(
+            r"^[\s\-*#]*(\d+[.)])?[\s*]*(pattern( \d+)?\W*:)?|\*\*", "", _IMPORTANCE.sub("", line), flags=re.I
+        )
         text = " ".join(text.split()).strip(" -:|")
         if len(text) > 8 and not (line.rstrip().endswith(":") and not rating):
             patterns.append((text, float(rating[1]) if rating else 0.0))

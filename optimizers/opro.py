@@ -18,7 +18,7 @@ class FirstInstruction(dspy.Signature):
 
 
 class BetterInstruction(dspy.Signature):
-    """Each instruction above told a language model to give an input exactly one of the labels. Higher scores are better.
+    """Each instruction above told a language model to give an input one of the labels. Higher scores are better.
     Write one new instruction that will score higher than all of them. Make clear what sets the labels apart."""
 
     labels: str = dspy.InputField()

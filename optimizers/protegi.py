@@ -70,7 +70,9 @@ class ProTeGi(BeamSearch):
 
     def propose(self, run: Run, beam: list[Candidate]) -> list[Candidate]:
         quotas = Counter(in_turn(beam, self.breadth))
-        cases = [(parent, group) for parent, quota in quotas.items() for group in self._error_groups(run, parent, quota)]
+        cases = [
+            (parent, group) for parent, quota in quotas.items() for group in self._error_groups(run, parent, quota)
+        ]
         if not cases:
             run.stop_reason = "no_errors"
             return []
@@ -112,5 +114,7 @@ class ProTeGi(BeamSearch):
         mistakes = _ERRORS_A_CRITIQUE * (min(setup.sizes.row_bytes, 700) + 100)
         searching = self.depth * BEAM * len(setup.train) / setup.sizes.rows * (setup.train != setup.choosing)
         return least._replace(proposals=least.proposals * 0.6), most._replace(
-            passes=most.passes + searching, proposals=self.depth * a_round, proposal_input=most.proposal_input / 2 + mistakes
+            passes=most.passes + searching,
+            proposals=self.depth * a_round,
+            proposal_input=most.proposal_input / 2 + mistakes,
         )

@@ -26,8 +26,9 @@ def label_shares(examples: Sequence[dspy.Example]) -> dict[str, float]:
 
 
 def split_per_label(
-    examples: Sequence[dspy.Example], per_label: int, seed: int
+    examples: Sequence[dspy.Example], per_label: int, seed: int, *, keep_one: bool = True
 ) -> tuple[list[dspy.Example], list[dspy.Example]]:
+    """Training rows and the rest. With `keep_one`, a label's last text is left over unless it is its only one."""
     check_count("per_label", per_label)
     rows = [(input_key(example), example) for example in examples]
     random.Random(seed).shuffle(rows)
@@ -40,7 +41,7 @@ def split_per_label(
     # A text under two labels would teach noise, so it is taken last.
     for key, example in sorted(rows, key=lambda row: len(labels_of[row[0]])):
         label = example.label
-        if key not in train and taken[label] < per_label and (texts_left[label] > 1 or not taken[label]):
+        if key not in train and taken[label] < per_label and (texts_left[label] > keep_one or not taken[label]):
             train[key] = example
             taken[label] += 1
             texts_left.subtract(labels_of[key])
@@ -58,3 +59,21 @@ def stratified_order(labels: Sequence[str], rng: random.Random) -> list[int]:
         for rank, index in enumerate(members):
             places[index] = (rank + rng.random()) / len(members)
     return sorted(places, key=places.__getitem__)
+
+
+def hold_out(examples: Sequence[dspy.Example], most: int, seed: int) -> tuple[list[dspy.Example], list[dspy.Example]]:
+    """The rows kept, and up to `most` held out. Both sides have about the label shares of the whole.
+
+    At most half of a label's texts are held out, and no text lands on both sides.
+    """
+    check_count("test_rows", most, 0)
+    keys = [input_key(example) for example in examples]
+    distinct = list(dict(zip(keys, examples, strict=True)).items())
+    room = {label: count // 2 for label, count in Counter(row.label for _, row in distinct).items()}
+    held: dict[str, dspy.Example] = {}
+    for index in stratified_order([row.label for _, row in distinct], random.Random(seed)):
+        key, row = distinct[index]
+        if len(held) < most and room[row.label]:
+            room[row.label] -= 1
+            held[key] = row
+    return [row for key, row in zip(keys, examples, strict=True) if key not in held], list(held.values())

@@ -58,7 +58,7 @@ def count_tokens(text):
 
 
 class Server(ThreadingHTTPServer):
-    """`script(seen)` returns a string, a Reply or an Error. `fault(seen)` may get in first, with those, DROP or STALL."""
+    """`script(seen)` returns a string, a Reply or an Error. `fault(seen)` comes first, and may also DROP or STALL."""
 
     daemon_threads = True
     request_queue_size = 512

@@ -56,7 +56,8 @@ class World:
 
     def _propose(self, text, turn):
         if "Reply with the patterns" in text:
-            return f"1. Rare words are missed {_number(text)} (importance: 3)\n2. Verbs are ignored {_number(text)} (importance: 9)"
+            tag = _number(text)
+            return f"1. Rare words are missed {tag} (importance: 3)\n2. Verbs are ignored {tag} (importance: 9)"
         if "Reply with the definitions" in text:
             return "\n".join(f"{label}: {clue} means {label}" for label, clue in CLUES.items())
         if "Reply with the cause" in text or "Reply with the critique" in text:

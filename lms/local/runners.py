@@ -1,7 +1,7 @@
 """Forward passes: many sequences packed into one where the architecture allows it, else one at a time."""
 
 from dataclasses import dataclass, field
-from os.path import commonprefix
+from operator import eq
 from typing import Any
 
 import torch
@@ -142,7 +142,7 @@ def _similar(work: list[tuple[Sequence, int]]) -> list[list[tuple[Sequence, int]
     runs: list[list[tuple[Sequence, int]]] = []
     unshared = 0
     for sequence, start in work:
-        shared = len(commonprefix([runs[-1][0][0].slots, sequence.slots])) if runs else 0  # type: ignore[type-var]
+        shared = sum(map(eq, runs[-1][0][0].slots, sequence.slots)) if runs else 0
         unshared += len(sequence.slots) - shared
         if not runs or unshared > max(128, shared // 2):
             runs.append([])

@@ -64,7 +64,11 @@ class Vocabulary:
         messages = [{"role": role, "content": self._defuse(str(text))} for role, text in turns]
         return self.encode(
             self._tokenizer.apply_chat_template(
-                messages, chat_template=self._template, tokenize=False, add_generation_prompt=True, enable_thinking=False
+                messages,
+                chat_template=self._template,
+                tokenize=False,
+                add_generation_prompt=True,
+                enable_thinking=False,
             )
         )
 

@@ -63,7 +63,9 @@ class Sizes:
         """One row through every predictor."""
         total = Tally()
         for predictor, lm, fixed in zip(self._student.predictors, self._student.lms, self._fixed, strict=True):
-            reply = 16 + self.label_bytes / self.labels + 2400 / per_token * (len(predictor.signature.output_fields) - 1)
+            reply = (
+                16 + self.label_bytes / self.labels + 2400 / per_token * (len(predictor.signature.output_fields) - 1)
+            )
             unseen = (200 + self.label_bytes) * (per_token == HIGH)  # a chat template and a billed schema
             total = total.plus(_call(lm, (fixed + growth + self.row_bytes + unseen) / per_token, reply / per_token))
         return total

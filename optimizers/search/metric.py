@@ -22,7 +22,7 @@ class Metric:
     """A name, a function of all gold and predicted labels, or a DSPy per-row metric."""
 
     def __init__(self, metric: MetricLike, gold: Sequence[str], label_shares: Mapping[str, float] | None) -> None:
-        self._metric, self._shares = metric, label_shares
+        self._metric, self.label_shares = metric, label_shares
         self.name = metric if isinstance(metric, str) else getattr(metric, "__name__", "custom")
         self.is_builtin = isinstance(metric, str)
         self._is_per_row = callable(metric) and _takes_one_row(metric, gold)
@@ -32,7 +32,7 @@ class Metric:
         self.weights(gold)
 
     def weights(self, gold: Sequence[str]) -> Floats:
-        return row_weights(gold, self._shares)
+        return row_weights(gold, self.label_shares)
 
     def credit(self, row: dspy.Example, prediction: dspy.Prediction) -> float:
         """A per-row metric's value. An answer that could not be parsed earns nothing."""

@@ -4,6 +4,7 @@ import os
 import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -12,15 +13,17 @@ from dspy.teleprompt import Teleprompter
 
 from ...errors import BudgetError, DataError, check_count
 from ...lms.budget import DEFAULT_BUDGET, Budget, Stopped
-from ...lms.cost import Cost, Tally, dollars
-from ...lms.journal import Journal
+from ...lms.cost import Tally, dollars
+from ...lms.journal import Journal, digest
 from ...lms.ledger import Ledger
 from ...lms.progress import progress_bar
 from ...lms.threads import DEFAULT_THREADS
 from ...lms.tracked import require_lm
 from ...modules.classifier import Classifier
-from ...modules.programs import ledger_context
+from ...modules.evaluation import evaluate_on
+from ...modules.programs import LabelReader, ledger_context
 from ...modules.router import Router
+from .allowance import Allowance
 from .estimate import HIGH, LOW, TYPICAL, Estimate, Sizes, Work
 from .groups import rows_by_group
 from .guards import default_length_limit
@@ -45,7 +48,7 @@ class Optimizer(Teleprompter, ABC):
         prompt_model: Writes the prompts. By default the configured LM, or else the student's.
         metric: "weighted_f1", "macro_f1", "accuracy", a function of all gold and predicted labels, or a DSPy
             per-row metric.
-        label_shares: How common each label is in real traffic.
+        label_shares: How common each label is in real traffic. For a `Router` it may be given by group.
         budget: The caps. By default 20,000 calls and, where prices are known, $5.
         seed: Fixes every random choice.
         num_threads: How many calls may be in flight.
@@ -63,7 +66,7 @@ class Optimizer(Teleprompter, ABC):
         *,
         prompt_model: dspy.BaseLM | None = None,
         metric: MetricLike = "weighted_f1",
-        label_shares: Mapping[str, float] | None = None,
+        label_shares: Mapping[str, Any] | None = None,
         budget: Budget | None = None,
         seed: int = 0,
         num_threads: int = DEFAULT_THREADS,
@@ -99,46 +102,83 @@ class Optimizer(Teleprompter, ABC):
         """The training rows, the validation rows (if any), and warnings about them."""
         return trainset, valset, []
 
-    def compile(self, student: Any, *, trainset: Rows, teacher: Any = None, valset: Rows | None = None) -> Any:
+    def compile(
+        self, student: Any, *, trainset: Rows, teacher: Any = None, valset: Rows | None = None, testset: Rows = ()
+    ) -> Any:
         """A copy of `student` with the best prompt found, and its `.report`.
 
-        Candidates are chosen on `valset` if there is one. `teacher` is accepted for DSPy's sake and not used.
+        Candidates are chosen on `valset` if there is one. `testset` is seen by no choice: the student and the
+        result are scored on it at the end, within the budget. `teacher` is accepted for DSPy's sake and not used.
         """
         setups = self._setups(student, trainset, valset)
-        self._check_budget(list(setups.values()))
-        identity = facts(type(self).__name__, self.get_params(), list(setups.values())) if self.run_dir else None
+        testing = _testing_cost(setups, len(testset), 1, TYPICAL)
+        self._check_budget(list(setups.values()), testing)
+        if testset:
+            LabelReader(student, testset, self.label_field)
+        identity = self._facts(setups) if self.run_dir else None
         with Ledger(self.budget, journal=Journal(self.run_dir, identity)) as ledger, ledger_context(ledger):
-            programs = {name: self._run(setup, ledger, len(setups) - i) for i, (name, setup) in enumerate(setups.items())}
-            compiled = programs.get("")
-            if compiled is None:
-                compiled = Router(programs)
-                reports = {name: program.report for name, program in programs.items()}
-                compiled.report = report_of_groups(reports, ledger.cost, ledger.seconds)
+            programs = {
+                name: self._run(setup, ledger, Allowance(ledger, len(setups) - index, testing))
+                for index, (name, setup) in enumerate(setups.items())
+            }
+            compiled = programs[""] if "" in programs else Router(programs)
+            if isinstance(compiled, Router):
+                compiled.report = report_of_groups({name: each.report for name, each in programs.items()})
             if self.run_dir and isinstance(compiled, Classifier | Router):
                 compiled.save(Path(self.run_dir, "best.json"))
+            tested = self._test(student, compiled, testset, ledger) if testset else {}
+            compiled.report = replace(compiled.report, cost=ledger.cost, seconds=ledger.seconds, **tested)
         for warning in compiled.report.warnings:
-            warnings.warn(warning, CompileWarning, stacklevel=2)
+            warnings.warn(warning, CompileWarning, stacklevel=3)
         return compiled
 
-    def estimate(self, student: Any, *, trainset: Rows, valset: Rows | None = None) -> Estimate:
+    def _test(self, student: dspy.Module, compiled: dspy.Module, rows: Rows, ledger: Ledger) -> dict[str, Any]:
+        """The report's fields for the held-out rows."""
+        ledger.phase, ledger.round = "evaluate", 0
+        options: Any = {"label_field": self.label_field, "num_threads": self.num_threads, "progress": self.progress}
+        fields: dict[str, Any] = {}
+        try:
+            fields["held_out_after"] = evaluate_on(ledger, compiled, rows, **options)
+            fields["held_out_before"] = evaluate_on(ledger, student, rows, **options)
+        except Stopped as stop:
+            fields["warnings"] = [*compiled.report.warnings, f"the held-out rows were not all scored: {stop}"]
+            fields["stop_reason"] = stop.reason
+        except KeyboardInterrupt:
+            fields["stop_reason"] = "interrupted"
+        return fields
+
+    def estimate(self, student: Any, *, trainset: Rows, valset: Rows | None = None, testset: Rows = ()) -> Estimate:
         """A range for the calls, tokens and dollars of `compile`. No model is called."""
-        low = high = Tally()
-        for setup in self._setups(student, trainset, valset).values():
+        setups = self._setups(student, trainset, valset)
+        low, high = _testing_cost(setups, len(testset), 0, LOW), _testing_cost(setups, len(testset), 2, HIGH)
+        for setup in setups.values():
             least, most = self.work(setup)
             low, high = low.plus(setup.sizes.of(least, LOW)), high.plus(setup.sizes.of(most, HIGH))
         return Estimate.between(low, high, self.budget)
+
+    def run_name(self, student: Any, *, trainset: Rows, valset: Rows | None = None) -> str:
+        """A folder name that is the same for two compiles only if one may resume the other."""
+        return digest(self._facts(self._setups(student, trainset, valset)))[:12]
+
+    def _facts(self, setups: dict[str, Setup]) -> dict[str, Any]:
+        return facts(type(self).__name__, self.get_params(), list(setups.values()))
 
     def _setups(self, student: Any, trainset: Rows, valset: Rows | None) -> dict[str, Setup]:
         """One for each group of a router; otherwise a single one under the name ""."""
         trainset, valset = list(trainset), list(valset or [])
         if not isinstance(student, Router):
-            return {"": self._setup(student, trainset, valset)}
+            return {"": self._setup(student, trainset, valset, self.label_shares)}
         train, val = rows_by_group(student, trainset), rows_by_group(student, valset)
         if empty := [name for name, each in student.classifiers.items() if not train[each]]:
             raise DataError(f"there are no training rows for the groups: {', '.join(empty)}")
-        return {name: self._setup(each, train[each], val[each]) for name, each in student.classifiers.items()}
+        shares: Any = self.label_shares or {}
+        is_by_group = any(isinstance(each, Mapping) for each in shares.values())
+        return {
+            name: self._setup(each, train[each], val[each], shares.get(name) if is_by_group else self.label_shares)
+            for name, each in student.classifiers.items()
+        }
 
-    def _setup(self, program: dspy.Module, trainset: Rows, valset: Rows) -> Setup:
+    def _setup(self, program: dspy.Module, trainset: Rows, valset: Rows, label_shares: Any) -> Setup:
         gold = Student(program, trainset, self.label_field).reader.gold
         trainset, valset, notices = self.divide(trainset, valset, gold)
         student = Student(self.prepare(program), [*trainset, *valset], self.label_field)
@@ -151,7 +191,7 @@ class Optimizer(Teleprompter, ABC):
             student=student,
             train=train,
             choosing=range(len(trainset), len(student.rows)) or train,
-            metric=Metric(self.metric, student.reader.gold, self.label_shares),
+            metric=Metric(self.metric, student.reader.gold, label_shares),
             prompt_model=prompt_model,
             sizes=sizes,
             seed=self.seed,
@@ -161,8 +201,7 @@ class Optimizer(Teleprompter, ABC):
             warnings=tuple(notices),
         )
 
-    def _check_budget(self, setups: list[Setup]) -> None:
-        needed = Tally()
+    def _check_budget(self, setups: list[Setup], needed: Tally) -> None:
         with Ledger(self.budget) as ledger:
             for setup in setups:
                 for lm in [*setup.student.lms, *[setup.prompt_model] * bool(self.least_work.proposals)]:
@@ -176,15 +215,17 @@ class Optimizer(Teleprompter, ABC):
                 f"{needed.tokens:,} tokens{money}. Raise it, or use fewer rows."
             )
 
-    def _run(self, setup: Setup, ledger: Ledger, runs_left: int) -> dspy.Module:
+    def _run(self, setup: Setup, ledger: Ledger, allowance: Allowance) -> dspy.Module:
         before, run = ledger.cost, None
 
         def status() -> str:
             best = run and run.best_so_far
-            return f"round {run.round if run else 0}, " + ("" if best is None else f"best {setup.metric.name} {best:.3f}, ")
+            return f"round {run.round if run else 0}, " + (
+                "" if best is None else f"best {setup.metric.name} {best:.3f}, "
+            )
 
         with progress_bar(ledger, None, "rows", self.progress, status) as bar:
-            run = Run(setup, ledger, bar, runs_left)
+            run = Run(setup, ledger, allowance, bar)
             try:
                 run.board.play([run.seed])
                 self.search(run)
@@ -196,6 +237,14 @@ class Optimizer(Teleprompter, ABC):
                 run.stop_reason = "interrupted"
         ledger.drain()
         compiled = setup.student.build(run.best.parts)
-        cost: Cost = ledger.cost.since(before) if runs_left > 1 or before.listed else ledger.cost
-        compiled.report = report_of(run, type(self).__name__, cost, self.label_shares)
+        compiled.report = report_of(run, type(self).__name__, ledger.cost.since(before))
         return compiled
+
+
+def _testing_cost(setups: dict[str, Setup], rows: int, growth: float, per_token: float) -> Tally:
+    """Scoring held-out rows twice, the second time under a prompt that has grown by `growth` length limits."""
+    total = Tally()
+    for setup in setups.values():
+        longer = setup.sizes.row(growth * (setup.max_chars or 4000), per_token)
+        total = total.plus(setup.sizes.row(0, per_token).plus(longer).times(rows / len(setups)))
+    return total

@@ -20,8 +20,8 @@ _LEAD_IN = re.compile(
     re.IGNORECASE | re.VERBOSE,
 )
 _AFTERWORD = re.compile(
-    r"\n\s*\n[#*\s]*(?:this (?:new |revised |rewritten |updated )?(?:instruction|version|prompt)|explanation|let me know)"
-    r"\b.*\Z",
+    r"\n\s*\n[#*\s]*(?:this (?:new |revised |rewritten |updated )?(?:instruction|version|prompt)"
+    r"|explanation|let me know)\b.*\Z",
     re.IGNORECASE | re.DOTALL,
 )
 _REFUSAL = re.compile(r"(?:i['\u2019]m|i am) (?:sorry|unable)|i can(?:not|['\u2019]t)\b|as an ai\b", re.IGNORECASE)

@@ -1,6 +1,5 @@
 """What a compile did, and what it cost."""
 
-import os
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Self
 
@@ -20,6 +19,8 @@ class Report:
         scored_on: "training" or "validation". Either way these rows chose the prompt, so the scores flatter it.
         seed_score, best_score: None if the run stopped before the seed had answered every row.
         evaluation: The returned program's answers to those rows.
+        held_out_before, held_out_after: The student's and the result's answers to `testset`, if it was given and
+            paid for. Their calls are the "evaluate" phase of `cost`.
         failed_rows: Why a row got no answer, by row number. Such rows count in no score.
         warnings: What the user should know. Each was also raised as a warning.
         groups: For a `Router`, the report of each group. The scores are then means over the groups' rows.
@@ -36,6 +37,8 @@ class Report:
     seed_prompt: str
     prompt: str
     evaluation: Evaluation | None = None
+    held_out_before: Evaluation | None = None
+    held_out_after: Evaluation | None = None
     failed_rows: dict[int, str] = field(default_factory=dict)
     warnings: list[str] = field(default_factory=list)
     groups: dict[str, "Report"] = field(default_factory=dict)
@@ -55,17 +58,6 @@ class Report:
         import pandas as pd
 
         return pd.DataFrame(self.note_rows, columns=["round", "candidate", "kind", "text"])
-
-    def to_html(self, path: str | os.PathLike[str] | None = None, *, before: Any = None, after: Any = None) -> str:
-        """A self-contained page. `before` and `after` are held-out evaluations of the seed and the result."""
-        from ...studies.pages import compile_page
-
-        return compile_page(self, before, after, path)
-
-    def _repr_html_(self) -> str:
-        from ...studies.pages import in_notebook
-
-        return in_notebook(self.to_html())
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Self:
         return self

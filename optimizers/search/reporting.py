@@ -12,7 +12,7 @@ from .report import Report
 from .run import Run
 
 
-def report_of(run: Run, method: str, cost: Cost, label_shares: Mapping[str, float] | None) -> Report:
+def report_of(run: Run, method: str, cost: Cost) -> Report:
     board, best, student = run.board, run.best, run.student
     failed = {row_number(student.rows[row], row): error for row, error in board.failed.items()}
     evaluation = None
@@ -22,7 +22,7 @@ def report_of(run: Run, method: str, cost: Cost, label_shares: Mapping[str, floa
         evaluation = Evaluation(
             gold=[board.gold[row] for row in rows],
             predicted=[answer.label for answer in answers],
-            label_shares=label_shares,
+            label_shares=board.metric.label_shares,
             rows=[student.rows[row] for row in rows],
             predictions=[answer.prediction for answer in answers],
             failed=failed,
@@ -64,7 +64,9 @@ def _row(run: Run, candidate: Candidate, best: Candidate) -> dict[str, Any]:
     if candidate.problem:
         status = f"rejected: {candidate.problem}"
     else:
-        status = "chosen" if candidate is best else "scored" if score is not None else "dropped" if answers else "unscored"
+        status = (
+            "chosen" if candidate is best else "scored" if score is not None else "dropped" if answers else "unscored"
+        )
     prompt = run.student.prompt(candidate.parts)
     return {
         "id": candidate.id,
@@ -83,7 +85,8 @@ def _row(run: Run, candidate: Candidate, best: Candidate) -> dict[str, Any]:
     }
 
 
-def report_of_groups(groups: dict[str, Report], cost: Cost, seconds: float) -> Report:
+def report_of_groups(groups: dict[str, Report]) -> Report:
+    """The groups' reports as one, still without the whole job's cost and time."""
     first = next(iter(groups.values()))
     sizes = {name: len(report.evaluation.gold) if report.evaluation else 0 for name, report in groups.items()}
 
@@ -100,8 +103,8 @@ def report_of_groups(groups: dict[str, Report], cost: Cost, seconds: float) -> R
         scored_on=first.scored_on,
         seed_score=mean("seed_score"),
         best_score=mean("best_score"),
-        cost=cost,
-        seconds=seconds,
+        cost=Cost(),
+        seconds=0,
         seed_prompt="\n\n".join(f"[{name}]\n{report.seed_prompt}" for name, report in groups.items()),
         prompt="\n\n".join(f"[{name}]\n{report.prompt}" for name, report in groups.items()),
         failed_rows={row: why for report in groups.values() for row, why in report.failed_rows.items()},

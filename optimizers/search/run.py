@@ -13,6 +13,7 @@ from dspy.utils.exceptions import AdapterParseError
 from ...errors import RowError
 from ...lms.budget import Stopped
 from ...lms.cost import Tally
+from ...lms.ledger import Ledger
 from ...lms.threads import in_order
 from ...modules.programs import clone, failure_of
 from ...tasks.labels import fold
@@ -40,7 +41,7 @@ class Run:
         chosen: Set by a method that picks its result itself. By default the best score wins.
     """
 
-    def __init__(self, setup: Setup, ledger: Any, bar: Any, runs_left: int = 1) -> None:
+    def __init__(self, setup: Setup, ledger: Ledger, allowance: Allowance, bar: Any) -> None:
         self.setup, self.student, self.ledger, self._bar = setup, setup.student, ledger, bar
         self.rng = random.Random(setup.seed)
         gold = self.student.reader.gold
@@ -54,7 +55,7 @@ class Run:
         self.stop_reason = "done"
         self.notes: list[dict[str, Any]] = []
         self.warnings: list[str] = []
-        self.allowance = Allowance(ledger, runs_left)
+        self.allowance = allowance
         self.best_so_far: float | None = None
         self._runners = Runners(self.student, ledger)
         self._prompt_model = ledger.track(setup.prompt_model)

@@ -6,5 +6,7 @@ from ..candidate import Candidate
 from ..scoreboard import Scoreboard
 
 
-def full(board: Scoreboard, new: list[Candidate], beam: list[Candidate], keep: int, rng: random.Random) -> list[Candidate]:
+def full(
+    board: Scoreboard, new: list[Candidate], beam: list[Candidate], keep: int, rng: random.Random
+) -> list[Candidate]:
     return new

@@ -5,8 +5,8 @@ import random
 
 import numpy as np
 
-from ..candidate import Candidate
 from ....tasks.metrics import Floats
+from ..candidate import Candidate
 from ..scoreboard import Scoreboard
 
 _FIRST_BLOCK = 8
@@ -14,7 +14,9 @@ _GROWTH = 1.5
 _CHANCE = 0.35
 
 
-def race(board: Scoreboard, new: list[Candidate], beam: list[Candidate], keep: int, rng: random.Random) -> list[Candidate]:
+def race(
+    board: Scoreboard, new: list[Candidate], beam: list[Candidate], keep: int, rng: random.Random
+) -> list[Candidate]:
     """After each block, keep only the candidates with a fair chance of ending among the best `keep`."""
     generator = np.random.default_rng(rng.getrandbits(32))
     seen = max(_FIRST_BLOCK, len(board.rows) // 10)

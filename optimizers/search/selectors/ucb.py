@@ -9,7 +9,9 @@ from ..scoreboard import Scoreboard
 _PULLS = 8
 
 
-def ucb(board: Scoreboard, new: list[Candidate], beam: list[Candidate], keep: int, rng: random.Random) -> list[Candidate]:
+def ucb(
+    board: Scoreboard, new: list[Candidate], beam: list[Candidate], keep: int, rng: random.Random
+) -> list[Candidate]:
     """Give more rows to the half with the highest score plus sqrt(ln t / rows seen)."""
     if len(new) <= keep:
         return new

@@ -1,0 +1,89 @@
+"""Drafting a short definition for each label that has none."""
+
+import re
+from collections import Counter
+from dataclasses import replace
+
+import dspy
+
+from ...modules.answers import AnswerReader
+from ..search.candidate import Candidate
+from ..search.run import Run
+from .examples import rows_by_label
+
+LABELS_A_CALL = 12
+ROWS_SHOWN = 2
+SHOWN_CHARS = 160
+MAX_CHARS = 200
+
+
+class Define(dspy.Signature):
+    """Define each label above in at most 12 words, so that a reader can tell it from the labels most like it.
+    Describe the inputs that belong under it. Do not quote the examples.
+    Write one line for each label, in the form: label: definition"""
+
+    task: str = dspy.InputField()
+    labels_with_examples: str = dspy.InputField()
+    definitions: str = dspy.OutputField(desc="the definitions")
+
+
+def with_definitions(run: Run, current: Candidate) -> tuple[Candidate, set[int]] | None:
+    """`current` with drafted definitions, and the rows that they were written from. The user's own are kept."""
+    book = current.parts[run.target].codebook
+    assert book is not None
+    shown = {label: rows[: min(ROWS_SHOWN, len(rows) // 2)] for label, rows in rows_by_label(run).items()}
+    known = dict(zip(book.labels, book.definitions, strict=True))
+    drafts: dict[str, str] = {}
+    # A strong model defines a whole group in one call. What a weak one skips or garbles is asked again in threes.
+    for size in (LABELS_A_CALL, 3):
+        wanted = [label for label in _neighbours_together(run, current) if not known[label] and label not in drafts]
+        wanted = [label for label in wanted if label != book.catch_all]
+        calls = -(-len(wanted) // size)
+        groups = [wanted[i * len(wanted) // calls : (i + 1) * len(wanted) // calls] for i in range(calls)]
+        requests = [
+            {"task": run.text(current), "labels_with_examples": _listing(run, group, shown)} for group in groups
+        ]
+        for group, reply in zip(groups, run.ask(dspy.Predict(Define), requests, 0.0), strict=True):
+            found = read_definitions(reply, group)
+            drafts |= {label: text for label, text in found.items() if not run.objection(text, MAX_CHARS)}
+    if not drafts:
+        return None
+    definitions = tuple(known[label] or drafts.get(label, "") for label in book.labels)
+    candidate = run.variant(current, "definitions", codebook=replace(book, definitions=definitions))
+    return candidate, {row for label in drafts for row in shown.get(label, [])}
+
+
+def _listing(run: Run, labels: list[str], shown: dict[str, list[int]]) -> str:
+    return "\n".join(
+        f"- {label}" + "".join(f'\n  e.g. "{run.student.show(row, SHOWN_CHARS)}"' for row in shown.get(label, []))
+        for label in labels
+    )
+
+
+def _neighbours_together(run: Run, current: Candidate) -> list[str]:
+    """The labels, each followed where possible by the one that it is most often confused with."""
+    confused: dict[str, Counter[str]] = {label: Counter() for label in run.student.reader.labels}
+    for row, answer in sorted(run.board.answers[current].items()):
+        if answer.label and answer.label != (gold := run.board.gold[row]):
+            confused[gold][answer.label] += 1
+            confused[answer.label][gold] += 1
+    order: dict[str, None] = {}
+    for start in confused:
+        label: str | None = start
+        while label is not None and label not in order:
+            order[label] = None
+            label = next((other for other, _ in confused[label].most_common() if other not in order), None)
+    return list(order)
+
+
+def read_definitions(reply: str, labels: list[str]) -> dict[str, str]:
+    """The lines of the form "label: definition". A label may itself hold a colon or a dash."""
+    reader, found = AnswerReader(labels), {}
+    for line in reply.splitlines():
+        line = re.sub(r"^\s*(?:[-*\u2022]|\d+[.)])\s+", "", line).replace("**", "")
+        for mark in reversed(list(re.finditer(r":| [-\u2013\u2014] ", line))):
+            name = line[: mark.start()].strip()
+            if label := reader.find(name) or reader.find(name.strip("\"'`")):
+                found.setdefault(label, " ".join(line[mark.end() :].split()).strip('"'))
+                break
+    return found
