@@ -1,0 +1,75 @@
+"""The commands that run a saved classifier: evaluate and predict."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from ..errors import DataError
+from .options import Caps, Columns, Model, check_outputs, option
+
+Saved = Annotated[Path, typer.Argument(help="A saved classifier.")]
+File = Annotated[Path, typer.Argument(help="Rows: CSV, TSV, JSON Lines, JSON, Parquet or xlsx.")]
+INCOMPLETE = 3
+
+
+def _load(path: Path, columns: Columns, model: Model) -> Any:
+    from ..modules.loading import load
+    from ..modules.router import Router
+
+    program = load(path)
+    if isinstance(program, Router) != bool(columns.group):
+        raise DataError("--group must be given for a classifier that was compiled with it, and only then")
+    program.set_lm(model.lm())
+    return program
+
+
+def evaluate(
+    classifier: Saved,
+    file: File,
+    columns: Columns,
+    model: Model,
+    caps: Caps,
+    label: Annotated[str, option("File", "The column with the label.")] = "label",
+) -> None:
+    """Score a saved classifier on labelled rows."""
+    from ..modules.evaluation import evaluate
+
+    rows = columns.task(file, label).examples
+    result = evaluate(_load(classifier, columns, model), rows, budget=caps.budget(), num_threads=model.threads)
+    typer.echo((result.by_group if columns.group else result.per_label).round(3).to_string())
+    typer.echo(
+        f"\nWeighted F1 {result.weighted_f1:.3f}, macro F1 {result.macro_f1:.3f}, accuracy {result.accuracy:.3f}"
+    )
+    typer.echo(f"{len(result.gold)} rows, {result.invalid} invalid, {len(result.failed)} failed. Cost: {result.cost}")
+
+
+def predict(
+    classifier: Saved,
+    file: File,
+    columns: Columns,
+    model: Model,
+    caps: Caps,
+    out: Annotated[Path | None, typer.Option("--out", "-o", help="Default: FILE with .labelled in its name.")] = None,
+    review: Annotated[Path | None, typer.Option(help="Send rows that need review here, and not to --out.")] = None,
+) -> None:
+    """Label every row of a file. After a kill, the same command goes on where it stopped."""
+    from ..modules.evaluation import describe_failures
+    from ..modules.streaming import predict_file
+    from ..tasks.inputs import InputColumns
+    from ..tasks.tables import Table
+
+    out = out or file.with_suffix(".labelled" + {".txt": ".csv", ".ndjson": ".jsonl"}.get(file.suffix, file.suffix))
+    check_outputs([classifier, file], [out, review])
+    inputs = InputColumns(columns.text, columns.options or (), columns.passage)
+    table = Table(file, [*inputs.names, *filter(None, [columns.group])], columns.encoding)
+    program, budget = _load(classifier, columns, model), caps.budget()
+    done = predict_file(
+        program, table, inputs, out, group=columns.group, review=review, budget=budget, num_threads=model.threads
+    )
+    typer.echo(f"{done.rows:,} rows, {done.to_review:,} to review, {done.failed:,} failed. Cost: {done.cost}")
+    typer.echo(f"Written to {out.resolve()}" + (f" and {review.resolve()}" if review else ""))
+    if done.failed:
+        typer.echo(done.stopped or describe_failures(done.first_failures, "no answer"), err=True)
+    if done.stopped or done.failed == done.rows:
+        raise typer.Exit(INCOMPLETE)

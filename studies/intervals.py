@@ -1,0 +1,55 @@
+"""How sure a difference in F1 is."""
+
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from ..modules.evaluation import Evaluation
+from ..tasks.metrics import Confusions, row_weights
+
+_DRAWS, _AT_ONCE = 2000, 100
+
+
+class Gain(NamedTuple):
+    """A difference in weighted F1, with its 95% interval."""
+
+    gain: float
+    low: float
+    high: float
+
+    @property
+    def verdict(self) -> str:
+        return "better" if self.low > 0 else "worse" if self.high < 0 else "within noise"
+
+    def __str__(self) -> str:
+        return f"{self.gain:+.3f} (95% interval {self.low:+.3f} to {self.high:+.3f}): {self.verdict}"
+
+
+def paired_gain(
+    gold: Sequence[str],
+    before: Sequence[str | None],
+    after: Sequence[str | None],
+    label_shares: Mapping[str, float] | None = None,
+) -> Gain:
+    """A bootstrap over the rows, with the same samples for both sets of answers."""
+    old, new, weights = Confusions(gold, before), Confusions(gold, after), row_weights(gold, label_shares)
+    generator, even = np.random.default_rng(0), np.full(len(gold), 1 / len(gold))
+
+    def gains(counts: np.ndarray) -> np.ndarray:
+        return new.metric("weighted_f1", counts * weights) - old.metric("weighted_f1", counts * weights)
+
+    draws = [gains(generator.multinomial(len(gold), even, _AT_ONCE)) for _ in range(_DRAWS // _AT_ONCE)]
+    return Gain(float(gains(np.ones((1, len(gold))))[0]), *np.quantile(draws, [0.025, 0.975]).tolist())
+
+
+def gain_between(before: Evaluation, after: Evaluation) -> Gain:
+    """Over the rows that both evaluations answered."""
+    old = dict(zip(map(id, before.rows), before.predicted, strict=True))
+    shared = [index for index, row in enumerate(after.rows) if id(row) in old]
+    return paired_gain(
+        [after.gold[i] for i in shared],
+        [old[id(after.rows[i])] for i in shared],
+        [after.predicted[i] for i in shared],
+        after.label_shares,
+    )

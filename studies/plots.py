@@ -1,0 +1,76 @@
+"""The report's charts, as inline SVG."""
+
+import io
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import matplotlib
+import numpy as np
+from markupsafe import Markup
+from matplotlib.figure import Figure
+
+_STYLE: Any = {
+    "svg.fonttype": "none",
+    "text.parse_math": False,
+    "font.size": 10,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.grid": True,
+    "grid.alpha": 0.25,
+}
+_BLUE, _GREY = "#1f5fa8", "#8a94a0"
+
+
+def _chart(x_label: str, y_label: str, draw: Callable[[Any], None], width: float = 4.6) -> Markup:
+    with matplotlib.rc_context(_STYLE):
+        figure = Figure(figsize=(width, 3.1), layout="constrained")
+        axes = figure.add_subplot(xlabel=x_label, ylabel=y_label)
+        draw(axes)
+        axes.locator_params(axis="x", nbins=5)
+        text = io.StringIO()
+        figure.savefig(text, format="svg", metadata=dict.fromkeys(["Date", "Creator", "Format", "Type"]))
+    return Markup(text.getvalue()[text.getvalue().index("<svg") :])  # matplotlib escapes the text that it draws
+
+
+def frontier(costs: Sequence[float], scores: Sequence[float]) -> list[int]:
+    """The points that nothing beats for the same cost or less, cheapest first."""
+    best: list[int] = []
+    for index in sorted(range(len(costs)), key=lambda i: (costs[i], -scores[i])):
+        if not best or scores[index] > scores[best[-1]]:
+            best.append(index)
+    return best
+
+
+def cost_against_score(
+    costs: Sequence[float], scores: Sequence[float], x_label: str, y_label: str, names: Sequence[str] = ()
+) -> Markup:
+    def draw(axes: Any) -> None:
+        best = frontier(costs, scores)
+        steps = [costs[i] for i in best] + [max(costs)], [scores[i] for i in best] + [max(scores)]
+        axes.step(*steps, where="post", color=_GREY if names else _BLUE, zorder=1)
+        for number, name in enumerate(dict.fromkeys(names or [""])):
+            own = [i for i in range(len(costs)) if not names or names[i] == name]
+            style = {
+                "marker": "osD^vP"[number % 6],
+                "label": f" {name[:32]}",
+                "color": f"C{number}" if names else _BLUE,
+            }
+            axes.scatter([costs[i] for i in own], [scores[i] for i in own], s=30, alpha=0.8, **style)
+        if names:
+            axes.legend(loc="center left", bbox_to_anchor=(1, 0.5), frameon=False)
+
+    return _chart(x_label, y_label, draw, width=9 if names else 4.6)
+
+
+def precision_against_review(confidence: Sequence[float], is_right: Sequence[bool]) -> Markup:
+    """Send the least confident rows to review, and see how often the rest are right."""
+
+    def draw(axes: Any) -> None:
+        order = np.argsort(-np.array(confidence), kind="stable")
+        kept = np.arange(1, len(order) + 1)
+        cuts = np.diff(np.array(confidence)[order], append=-1) < 0
+        precision = np.array(is_right)[order].cumsum() / kept
+        axes.plot(100 * (1 - kept / len(order))[cuts], 100 * precision[cuts], color=_BLUE, marker=".", markersize=3)
+        axes.set(xlim=(-2, 100))
+
+    return _chart("rows sent to review (%)", "precision of the rest (%)", draw)
