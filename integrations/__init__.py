@@ -1,0 +1,1 @@
+"""scikit-learn, Ray Data and OpenAI's Batch API."""

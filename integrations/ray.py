@@ -1,0 +1,61 @@
+"""Classifying a Ray data set with a saved program."""
+
+import os
+from typing import Any
+
+import dspy
+import pyarrow as pa
+
+from ..errors import DataError, require_extra
+from ..lms.threads import DEFAULT_THREADS
+from ..modules import saved
+from ..modules.loading import from_state
+from ..modules.predictions import added_columns, as_cells
+from ..modules.router import Router
+
+
+def classify(
+    dataset: Any,
+    path: str | os.PathLike[str],
+    *,
+    lm: dspy.BaseLM,
+    text: str = "text",
+    group: str | None = None,
+    workers: int = 2,
+    batch_size: int = 256,
+    num_threads: int = DEFAULT_THREADS,
+) -> Any:
+    """`dataset` with the columns of `labelwright predict` added. Ray repeats the unfinished work of a lost worker.
+
+    The file is read here, so workers need not share a disk. `lm` is sent to them, with its key if it holds one.
+    """
+    require_extra("ray", "ray")
+    import ray.data
+
+    with saved.reading(path) as state:
+        if isinstance(from_state(state), Router) != bool(group):
+            raise DataError("group= must be given for a program with groups, and only then")
+    columns = {"text": text} | ({"group": group} if group else {})
+    return dataset.map_batches(
+        _Worker,
+        fn_constructor_args=(state, lm.copy(), columns, num_threads),
+        batch_format="pyarrow",
+        batch_size=batch_size,
+        compute=ray.data.ActorPoolStrategy(size=workers),
+    )
+
+
+class _Worker:
+    def __init__(self, state: Any, lm: dspy.BaseLM, columns: dict[str, str], num_threads: int) -> None:
+        self._program, self._columns, self._threads = from_state(state), columns, num_threads
+        self._program.set_lm(lm)
+
+    def __call__(self, batch: pa.Table) -> pa.Table:
+        inputs = batch.select(list(self._columns.values())).rename_columns(list(self._columns)).to_pylist()
+        rows = map(as_cells, self._program.predict_many(inputs, num_threads=self._threads, progress=False))
+        kinds = {str: pa.string(), float: pa.float64(), bool: pa.bool_()}
+        for (name, kind), values in zip(
+            added_columns(batch.column_names).items(), zip(*rows, strict=True), strict=False
+        ):
+            batch = batch.append_column(name, pa.array(values, kinds[kind]))
+        return batch
