@@ -1,0 +1,79 @@
+"""The papers' methods, and the chain-of-thought baseline, on the embedded model at depth 3 and breadth 4."""
+
+import json
+import multiprocessing
+from concurrent.futures import ProcessPoolExecutor
+from functools import partial
+
+import dspy
+from common import HERE, THREADS, Results, compiled_row, models, parser, sample, side_by_side
+
+from labelwright import Classifier, load
+from labelwright.optimizers import AMPO, APE, APEOPRO, OPRO, ProTeGi
+from labelwright.tasks.public import load_public
+
+METHODS = {
+    "APE": partial(APE, breadth=4, selector="full"),
+    "OPRO": partial(OPRO, breadth=4, selector="full"),
+    "APE-OPRO": partial(APEOPRO, breadth=4, selector="full"),
+    "ProTeGi": partial(ProTeGi, breadth=4, selector="halving"),
+    "AMPO": AMPO,
+}
+KEPT = HERE.parent / ".cache" / "papers"
+"""Programs and candidates stay out of the repository, since a prompt may echo the data."""
+
+
+def compile_(name, method, program, train, valset=None):
+    task_model, prompt_model = models(f"{name} {method}")
+    program.set_lm(task_model)
+    optimizer = METHODS[method.split()[0]](prompt_model=prompt_model, num_threads=THREADS, depth=3)
+    estimate = optimizer.estimate(program, trainset=train, valset=valset)
+    compiled = optimizer.compile(program, trainset=train, valset=valset)
+    KEPT.mkdir(parents=True, exist_ok=True)
+    compiled.save(KEPT / f"{name} {method}.json")
+    kept = {"candidates": compiled.report.candidate_rows, "notes": compiled.report.note_rows}
+    (KEPT / f"{name} {method}.candidates").write_text(json.dumps(kept))
+    return compiled, {"estimate": vars(estimate)}
+
+
+def run(data, name, method):
+    style = method.split()[1] if method.startswith("APE ") else "hyphen"
+    each = sample(data, name, chain_of_thought=method == "chain of thought", label_style=style)
+    if method.split()[0] not in METHODS:
+        each.seed_program.set_lm(models()[0])
+        return compiled_row(each.seed_program, each.test)
+    compiled, extra = compile_(name, method, each.seed_program, each.train)
+    return compiled_row(compiled, each.test) | extra
+
+
+def medmcqa(data, method):
+    benchmark = load_public("medmcqa", data / "medmcqa")
+    program, test = Classifier(benchmark.labels, benchmark.instructions), benchmark.test[:200]
+    if method == "seed":
+        program.set_lm(models()[0])
+        return compiled_row(program, test)
+    compiled, extra = compile_("medmcqa", method, program, benchmark.train, benchmark.val)
+    return compiled_row(compiled, test) | extra
+
+
+def score_saved(data):
+    with dspy.context(lm=models()[0]):
+        return compiled_row(load(KEPT / "trec APE-OPRO.json"), sample(data, "trec").test)
+
+
+def end_to_end(data):
+    """APE-OPRO alone, so that it can be timed, with its saved file scored by a new process."""
+    each = sample(data, "trec")
+    compiled, _ = compile_("trec", "APE-OPRO", each.seed_program, each.train)
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        row = pool.submit(score_saved, data).result()
+    return row | {"seconds": compiled.report.seconds, "list_tokens": compiled.report.cost.list_tokens}
+
+
+if __name__ == "__main__":
+    data, results = parser(__doc__).parse_args().data, Results("papers")
+    results.once("end to end", partial(end_to_end, data))
+    jobs = {f"{name} {method}": partial(run, data, name, method) for name in ("trec", "bank16") for method in METHODS}
+    jobs |= {f"{name} seed": partial(run, data, name, "seed") for name in ("trec", "bank16")}
+    jobs |= {f"medmcqa {method}": partial(medmcqa, data, method) for method in ("seed", "AMPO")}
+    side_by_side(results, jobs)
