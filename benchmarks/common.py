@@ -22,7 +22,7 @@ from labelwright.lms.journal import digest
 from labelwright.tasks.atomic import replacing
 from labelwright.tasks.task import DataWarning
 
-HERE = Path(__file__).parent
+HERE = Path(__file__).resolve().parent
 THREADS = 32
 SETS = {
     "trec": ("Classify the question by the type of answer it expects.", 8),
@@ -113,7 +113,7 @@ class Results(dict):
         lines = [f"{json.dumps(name)}: {json.dumps(each, ensure_ascii=False)}" for name, each in sorted(self.items())]
         with replacing(self._path) as draft:
             draft.write_text("{\n" + ",\n".join(lines) + "\n}\n")
-        print(time.strftime("%X"), key, json.dumps(value)[:200], flush=True)
+        print(time.strftime("%X"), key, json.dumps(value)[:600], flush=True)
 
     def once(self, key, measure):
         if key not in self:

@@ -49,8 +49,8 @@ def score(program, rows):
 if __name__ == "__main__":
     data, results = parser(__doc__).parse_args().data, Results("lean_prompt")
     dspy.configure(lm=models()[0])
-    for name in ("trec", "bank16"):
-        each = sample(data, name)
+    for name, rows in [("trec", 200), ("bank16", 100)]:
+        each = sample(data, name, test_rows=rows)
         for kind, program in [("classifier", each.seed_program), ("plain", plain_predict(each.seed_program))]:
             if f"{name} {kind}" not in results:
                 results.put(f"{name} {kind}", score(program, each.test))

@@ -48,7 +48,7 @@ def run(data, name, method):
 
 def medmcqa(data, method):
     benchmark = load_public("medmcqa", data / "medmcqa")
-    program, test = Classifier(benchmark.labels, benchmark.instructions), benchmark.test[:200]
+    program, test = Classifier(benchmark.labels, benchmark.instructions), benchmark.test[:100]
     if method == "seed":
         program.set_lm(models()[0])
         return compiled_row(program, test)
@@ -71,9 +71,11 @@ def end_to_end(data):
 
 
 if __name__ == "__main__":
-    data, results = parser(__doc__).parse_args().data, Results("papers")
-    results.once("end to end", partial(end_to_end, data))
-    jobs = {f"{name} {method}": partial(run, data, name, method) for name in ("trec", "bank16") for method in METHODS}
-    jobs |= {f"{name} seed": partial(run, data, name, "seed") for name in ("trec", "bank16")}
-    jobs |= {f"medmcqa {method}": partial(medmcqa, data, method) for method in ("seed", "AMPO")}
-    side_by_side(results, jobs)
+    arguments = parser(__doc__)
+    arguments.add_argument("--only", nargs="+", help='the runs to make, such as "bank16 ProTeGi"; by default all')
+    options, results = arguments.parse_args(), Results("papers")
+    results.once("end to end", partial(end_to_end, options.data))
+    runs = ["seed", "chain of thought", *METHODS, "APE number", "APE letter"]
+    jobs = {f"{name} {run_}": partial(run, options.data, name, run_) for name in ("trec", "bank16") for run_ in runs}
+    jobs |= {f"medmcqa {method}": partial(medmcqa, options.data, method) for method in ("seed", "AMPO")}
+    side_by_side(results, {key: jobs[key] for key in options.only or jobs})

@@ -5,7 +5,7 @@ import random
 
 import numpy as np
 from common import THREADS, Results, decode, encode, models, parser, sample
-from papers import KEPT, METHODS
+from papers import KEPT
 
 from labelwright import Classifier, evaluate
 from labelwright.optimizers.search.candidate import Answer, Candidate
@@ -16,7 +16,7 @@ from labelwright.tasks.metrics import Scores
 from labelwright.tasks.splits import stratified_order
 
 SETS = ("trec", "bank16")
-CANDIDATES, ROWS, BREADTH, BEAM, ROUNDS = 30, 240, 10, 3, 400
+CANDIDATES, ROWS, BREADTH, BEAM, ROUNDS = 30, 230, 10, 3, 400
 
 
 def recorded_rows(each):
@@ -26,13 +26,15 @@ def recorded_rows(each):
 def record(data, answers):
     for name in SETS:
         each = sample(data, name)
-        texts = {
-            row["instructions"]
-            for method in METHODS
-            for row in json.loads((KEPT / f"{name} {method}.candidates").read_text())["candidates"]
+        scored = {
+            row["instructions"]: row["score"] is not None
+            for path in sorted(KEPT.glob(f"{name} *.candidates"))
+            for row in json.loads(path.read_text())["candidates"]
             if not row["status"].startswith("rejected")
         }
-        for number, text in enumerate(random.Random(0).sample(sorted(texts), CANDIDATES)):
+        texts = random.Random(0).sample(sorted(scored), len(scored))
+        # Those that a run scored in full come first, since their answers to the training rows are on disk.
+        for number, text in enumerate(sorted(texts, key=scored.get, reverse=True)[:CANDIDATES]):
             if (key := f"{name} {number:02}") not in answers:
                 program = Classifier(each.seed_program.labels, text)
                 program.set_lm(models()[0])
@@ -96,6 +98,6 @@ if __name__ == "__main__":
     if len(answers) < len(SETS) * CANDIDATES:
         record(data, answers)
     for name in SETS:
-        for size in (60, 200):
+        for size in (60, 190):
             table = compare(*recordings(data, answers, name), size, {**SELECTORS, "fixed third": None})
             results.put(f"{name} {size}", table)

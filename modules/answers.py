@@ -73,7 +73,16 @@ class AnswerReader:
         return [line for line in lines if self._named(line, options)] or [" ".join(lines)]
 
     def _line(self, line: str, options: Mapping[str, str] | None) -> str | None:
-        return self._named(line, options) or self._mentioned(fold(line))
+        if label := self._named(line, options):
+            return label
+        marked, named = self._item(fold(line), options)
+        return None if marked and named else self._mentioned(fold(line))
+
+    def _item(self, text: str, options: Mapping[str, str] | None) -> tuple[str | None, str | None]:
+        """For a reply such as "3. negative", the label that its marker gives and the label that its words give."""
+        item = _ITEM.fullmatch(text)
+        marked = item and (self._by_marker.get(item[1]) or (self.find(item[1]) if options else None))
+        return (marked, self._lookup(item[2].strip("*\"'."), options)) if item and marked else (None, None)
 
     def _named(self, text: str, options: Mapping[str, str] | None) -> str | None:
         """Take off one layer of decoration at a time, since a label may itself end in a full stop or a quote."""
@@ -81,10 +90,9 @@ class AnswerReader:
         for _ in range(8):
             if label := self._lookup(text, options):
                 return label
-            if item := _ITEM.fullmatch(text):
-                marked = self._by_marker.get(item[1]) or (self.find(item[1]) if options else None)
-                if marked and marked == self._named(item[2], options):
-                    return marked
+            marked, named = self._item(text, options)
+            if marked and marked == named:
+                return marked
             if wrapped := _TAGGED.fullmatch(text) or _WRAPPED.fullmatch(text):
                 text = (wrapped[2] or wrapped[wrapped.lastindex or 0]).strip()
             elif text.endswith((".", "!", ",", "\u3002", ")")):

@@ -20,6 +20,14 @@ def row_number(example: dspy.Example, index: int) -> int:
     return int(getattr(example, "_row", index + 1))
 
 
+def numbered(examples: Sequence[dspy.Example]) -> list[dspy.Example]:
+    """Copies that remember their row numbers when they are reordered."""
+    copies = [example.copy() for example in examples]
+    for index, (example, copy) in enumerate(zip(examples, copies, strict=True)):
+        copy._row = row_number(example, index)
+    return copies
+
+
 def label_shares(examples: Sequence[dspy.Example]) -> dict[str, float]:
     counts = Counter(example.label for example in examples)
     return {label: count / len(examples) for label, count in sorted(counts.items())}

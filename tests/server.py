@@ -6,6 +6,7 @@ import threading
 import time
 from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from math import log
 
 import dspy
 
@@ -67,7 +68,7 @@ class Server(ThreadingHTTPServer):
         super().__init__(("127.0.0.1", 0), handler or Handler)
         self.script, self.fault = script, lambda seen: None
         self.delay, self.stall_seconds, self.keep = 0.0, 1.0, True
-        self.seen, self.answered = [], []
+        self.seen, self.keys = [], set()
         self.calls = self.input_tokens = self.output_tokens = self.in_flight = self.most_in_flight = 0
         self.lock = threading.Lock()
         self.url = f"http://127.0.0.1:{self.server_port}/v1"
@@ -107,20 +108,19 @@ class Server(ThreadingHTTPServer):
             reply = fault if isinstance(fault, Reply | Error) else self.script(seen)
             if isinstance(reply, Error):
                 return reply, {"error": {"message": reply.message, "type": "error", "code": reply.code}}
-            result = self._bill(seen, Reply(reply) if isinstance(reply, str) else reply, delivered=fault is None)
+            result = self._bill(seen, Reply(reply) if isinstance(reply, str) else reply)
             return None if fault in (DROP, STALL) else (Error(200), result)
         finally:
             with self.lock:
                 self.in_flight -= 1
 
-    def _bill(self, seen, reply, delivered):
+    def _bill(self, seen, reply):
         read, written = count_tokens(seen.text), count_tokens(reply.text)
         if seen.limit and written > seen.limit:
             reply, written = Reply(reply.text[: seen.limit * 4], "length"), seen.limit
         with self.lock:
             self.input_tokens += read
             self.output_tokens += written
-            self.answered += [seen] * (delivered and self.keep)
         return (_responses_body if "input" in seen.body else _chat_body)(seen, reply, read, written)
 
 
@@ -130,6 +130,7 @@ class Handler(BaseHTTPRequestHandler):
     wbufsize = -1
 
     def do_POST(self):
+        self.server.keys.add(self.headers["Authorization"])
         outcome = self.server.complete(json.loads(self.rfile.read(int(self.headers["Content-Length"]))))
         if outcome is None:
             self.close_connection = True
@@ -159,8 +160,6 @@ def _parse(body):
 
 
 def _logprobs(seen, reply):
-    from math import log
-
     if seen.alternatives is None or not reply.chances:
         return []
     label = json.loads(reply.text)["label"]

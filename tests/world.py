@@ -70,7 +70,15 @@ class World:
     def _as_xml(self, seen):
         """For plain DSPy predictors: every output field that the prompt names, in the default adapter's tags."""
         text = re.findall(r"Outing \d+ on which guests \w+ all day", seen.text)[-1]
-        outputs = re.search(r"Your output fields are:(.*?)Output format", seen.text, re.DOTALL)[1]
-        values = {name: classify(seen.text, text) for name in re.findall(r"`(\w+)`", outputs)}
+        values = {name: classify(seen.text, text) for name in _output_fields(seen)}
         values |= {name: text for name in values if name in ("summary", "reasoning", "plan")}
         return "\n".join(f"<{name}>{value}</{name}>" for name, value in values.items())
+
+
+def _output_fields(seen):
+    return re.findall(r"\d\. `(\w+)`", re.search(r"Your output fields are:(.*?)Output format", seen.text, re.DOTALL)[1])
+
+
+def always(text):
+    """A prompt model for DSPy's own teleprompters, which writes `text` in every output field."""
+    return lambda seen: "".join(f"<{name}>{text}</{name}>" for name in _output_fields(seen))

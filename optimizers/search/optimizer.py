@@ -23,6 +23,7 @@ from ...modules.classifier import Classifier
 from ...modules.evaluation import evaluate_on
 from ...modules.programs import LabelReader, ledger_context
 from ...modules.router import Router
+from ...tasks.splits import numbered
 from .allowance import Allowance
 from .estimate import HIGH, LOW, TYPICAL, Estimate, Sizes, Work
 from .groups import rows_by_group
@@ -179,8 +180,10 @@ class Optimizer(Teleprompter, ABC):
         }
 
     def _setup(self, program: dspy.Module, trainset: Rows, valset: Rows, label_shares: Any) -> Setup:
-        gold = Student(program, trainset, self.label_field).reader.gold
-        trainset, valset, notices = self.divide(trainset, valset, gold)
+        gold = Student(program, [*trainset, *valset], self.label_field).reader.gold[: len(trainset)]
+        if not trainset:
+            raise DataError("there are no rows to train on")
+        trainset, valset, notices = self.divide(numbered(trainset), numbered(valset), gold)
         student = Student(self.prepare(program), [*trainset, *valset], self.label_field)
         prompt_model = self.prompt_model or dspy.settings.lm or student.lms[0]
         sizes = Sizes(student, require_lm(prompt_model))

@@ -1,0 +1,231 @@
+"""Time every feature through Python, async and the command line, against a scripted server in its own process."""
+
+import asyncio
+import contextlib
+import csv
+import io
+import json
+import logging
+import multiprocessing
+import os
+import random
+import subprocess
+import sys
+import tempfile
+import time
+import warnings
+from pathlib import Path
+from typing import Literal
+
+from common import HERE, Results, hardware
+
+sys.path.append(str(HERE.parent / "tests"))
+
+import dspy
+from server import Reply, Server
+from world import always
+
+from labelwright import Budget, Classifier, Task
+from labelwright.optimizers import APEOPRO, Calibrate, CodebookSearch
+from labelwright.studies import html_report
+from labelwright.studies.peers import with_feedback
+
+MODEL = "openai/gpt-4o-mini"
+NO_CAP = Budget(calls=10**9)
+
+
+def script(seen):
+    """Right on about 6 rows in 10, and on other rows under each prompt."""
+    if "Your output fields" in seen.text:
+        return always("kind 0" if "`label`" in seen.text[:200] else f"Sort it, way {random.random()}.")(seen)
+    if seen.row is None:
+        return f"Sort it, way {random.random()}."
+    label = seen.row.partition(":")[0] if hash(seen.text) % 10 < 6 else "kind 0"
+    return Reply(json.dumps({"label": label}), chances={"kind 0": 0.2, "kind 1": 0.1, label: 0.7})
+
+
+def serve(delay, pipe):
+    server = Server(script)
+    server.delay, server.keep = delay, False
+    pipe.send(server.url)
+    while pipe.recv():
+        pipe.send(server.calls)
+
+
+class Remote:
+    def __init__(self, delay=0.0):
+        self._pipe, theirs = multiprocessing.Pipe()
+        multiprocessing.Process(target=serve, args=(delay, theirs), daemon=True).start()
+        self.url = self._pipe.recv()
+        self.lm = dspy.LM(MODEL, "chat", api_base=self.url, api_key="none", cache=False)
+        self.flags = ["--model", MODEL, "--api-base", self.url]
+
+    def calls(self):
+        self._pipe.send(True)
+        return self._pipe.recv()
+
+    def measure(self, job):
+        """Seconds, and calls by the server's count."""
+        before = self.calls()
+        with dspy.context(lm=self.lm):
+            return seconds(job), self.calls() - before
+
+
+def seconds(job):
+    with contextlib.redirect_stdout(io.StringIO()), contextlib.redirect_stderr(io.StringIO()):
+        start = time.perf_counter()
+        job()
+        return round(time.perf_counter() - start, 3)
+
+
+def data(rows, labels):
+    names = [f"kind {number}" for number in range(labels)]
+    texts = [f"{names[n % labels]}: a customer's message of ordinary length, number {n}" for n in range(rows)]
+    examples = [dspy.Example(text=text, label=text.partition(":")[0]).with_inputs("text") for text in texts]
+    return Classifier(names), examples
+
+
+def write_csv(path, rows):
+    with open(path, "w", newline="") as file:
+        lines = (
+            (f"kind {n % 6}: a customer's message of ordinary length, number {n}", f"kind {n % 6}") for n in range(rows)
+        )
+        csv.writer(file).writerow(["text", "label"])
+        csv.writer(file).writerows(lines)
+    return path
+
+
+def command(*arguments, program=("-m", "labelwright.cli")):
+    """Seconds and peak megabytes of a new process."""
+    start = time.perf_counter()
+    environment = {**os.environ, "DSPY_CACHEDIR": tempfile.mkdtemp(dir=".")}
+    process = subprocess.Popen(
+        [sys.executable, *program, *map(str, arguments)], stdout=subprocess.PIPE, env=environment
+    )
+    peak = 0
+    while process.poll() is None:
+        with contextlib.suppress(OSError, IndexError):
+            peak = int(Path(f"/proc/{process.pid}/status").read_text().split("VmHWM:")[1].split()[0])
+        time.sleep(0.01)
+    assert process.returncode == 0
+    return {"seconds": round(time.perf_counter() - start, 2), "MB": peak // 1024}
+
+
+def reading():
+    import pandas as pd
+
+    table = {}
+    for rows in (6_000, 60_000):
+        frame = pd.read_csv(write_csv("rows.csv", rows))
+        frame.to_json("rows.jsonl", orient="records", lines=True)
+        frame.to_parquet("rows.parquet")
+        frame.to_excel("rows.xlsx")
+        for kind in ("csv", "jsonl", "parquet", "xlsx"):
+            table[f"{kind} {rows}"] = seconds(lambda kind=kind: Task.from_file(f"rows.{kind}"))
+    return table
+
+
+def gepa(server, calls):
+    return dspy.GEPA(with_feedback, max_metric_calls=calls, reflection_lm=server.lm, num_threads=16)
+
+
+def compile_overhead():
+    """Milliseconds a call, with an instant server."""
+    server, table = Remote(), {}
+    server.measure(lambda: APEOPRO(depth=1).compile(*data(12, 6)[:1], trainset=data(12, 6)[1]))
+    for rows, labels in [(60, 6), (6000, 6), (1000, 1000)]:
+        program, train = data(rows, labels)
+        size = {"depth": 5, "breadth": 5} if rows == 60 else {"depth": 1, "breadth": 2}
+        for name, method in [("APEOPRO", APEOPRO(budget=NO_CAP, **size)), ("GEPA", gepa(server, rows + 500))]:
+            took, calls = server.measure(lambda m=method, p=program, t=train: m.compile(p, trainset=t))
+            table[f"{name} {rows} rows {labels} labels"] = round(1000 * took / calls, 2)
+    return table
+
+
+def compile_with_latency():
+    """At 300 ms a call and 16 threads. GEPA is given as many calls as APE-OPRO made."""
+    server, (program, train) = Remote(0.3), data(60, 6)
+    ours = server.measure(lambda: APEOPRO().compile(program, trainset=train))
+    codebook = server.measure(lambda: CodebookSearch().compile(program, trainset=train))
+    theirs = server.measure(lambda: gepa(server, ours[1]).compile(program, trainset=train))
+    return {"APEOPRO": ours, "CodebookSearch": codebook, "GEPA": theirs}
+
+
+def calibrate_resume_report():
+    server, table = Remote(), {}
+    for rows, labels in [(60, 6), (600, 77), (6000, 6)]:
+        program, train = data(rows, labels)
+        program.set_lm(server.lm)
+        method, done = Calibrate(run_dir=f"calibrate-{rows}"), []
+        for step in ("calibrate", "resume"):
+            table[f"{step} {rows}"] = seconds(
+                lambda m=method, p=program, t=train, d=done: d.append(m.compile(p, trainset=t))
+            )
+        table[f"report {rows}"] = seconds(lambda d=done: html_report(d[0]))
+    return table
+
+
+def bulk():
+    """Rows a second."""
+    server, table = Remote(), {}
+    program = data(0, 6)[0]
+    fields = {"text": dspy.InputField(), "label": (Literal[tuple(program.labels)], dspy.OutputField())}
+    plain = dspy.Predict(dspy.Signature(fields, program.instructions))
+    server.measure(lambda: (plain(text="kind 0: a"), program(text="kind 0: a")))
+    for threads in (1, 2, 4, 8, 16, 32):
+        rows = data(1000, 6)[1]
+        took, calls = server.measure(lambda r=rows, t=threads: plain.batch(r, num_threads=t, disable_progress_bar=True))
+        table[f"Predict.batch, {threads} threads"] = round(calls / took)
+    for count in (1000, 10_000):
+        texts = [row.text for row in data(count, 6)[1]]
+        table[f"predict_many {count}"] = round(count / server.measure(lambda t=texts: program.predict_many(t))[0])
+        took = server.measure(lambda t=texts: asyncio.run(program.apredict_many(t)))[0]
+        table[f"apredict_many {count}"] = round(count / took)
+    table["single calls"] = round(1000 / server.measure(lambda: [program(text=text) for text in texts[:1000]])[0])
+    return table
+
+
+COLD = 'import sys, dspy; lm = dspy.LM("openai/gpt-4o-mini", "chat", api_base=sys.argv[1], api_key="k", cache=False); '
+COLD_OURS = COLD + 'import labelwright; labelwright.load("saved.json", lm=lm)(text="kind 0: a")'
+COLD_PLAIN = COLD + 'p = dspy.Predict("text -> label"); p.load("plain.json"); p(text="kind 0: a", lm=lm)'
+
+
+def command_line():
+    server, table = Remote(), {}
+    data(0, 6)[0].save("saved.json")
+    dspy.Predict("text -> label").save("plain.json")
+    for name, code in [("cold load and call", COLD_OURS), ("cold plain DSPy", COLD_PLAIN)]:
+        table[name] = min(command(server.url, program=("-c", code))["seconds"] for _ in range(5))
+    table["--help"] = min(command("--help")["seconds"] for _ in range(3))
+    for rows in (600, 6000):
+        table[f"compile {rows}"] = command("compile", write_csv("rows.csv", rows), *server.flags)
+    for rows in (2000, 20_000):
+        table[f"predict {rows}"] = command("predict", "saved.json", write_csv("rows.csv", rows), *server.flags)
+    return table
+
+
+def long_runs():
+    """Memory over 100,000 single calls, and over a file of a million rows that repeat 20,000 texts."""
+    server, table = Remote(), {}
+    data(0, 6)[0].save("saved.json")
+    for calls in (1000, 100_000):
+        code = COLD + 'import labelwright; c = labelwright.load("saved.json", lm=lm)\n'
+        code += f'for n in range({calls}): c(text=f"kind 0: {{n}}")'
+        table[f"{calls} calls"] = command(server.url, program=("-c", code))
+    header, *lines = Path(write_csv("rows.csv", 20_000)).read_text().splitlines(keepends=True)
+    Path("rows.csv").write_text(header + "".join(lines) * 50)
+    table["predict 1000000"] = command("predict", "saved.json", "rows.csv", *server.flags)
+    return table
+
+
+PARTS = [reading, compile_overhead, compile_with_latency, calibrate_resume_report, bulk, command_line, long_runs]
+
+if __name__ == "__main__":
+    logging.disable(logging.WARNING)
+    warnings.simplefilter("ignore")
+    results = Results("timing")
+    results.put("hardware", hardware())
+    with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
+        for part in PARTS:
+            if part.__name__ in sys.argv[1:] or not sys.argv[1:]:
+                results.put(part.__name__, part())

@@ -1,0 +1,182 @@
+"""Calibrate and CodebookSearch, against fake models whose faults are known."""
+
+import json
+import random
+import re
+
+import dspy
+import numpy as np
+import pytest
+from server import Reply
+from world import CLUES, LABELS, SEED, World, rows
+
+from labelwright import Budget, Classifier, evaluate
+from labelwright.errors import DataError
+from labelwright.optimizers import APE, Calibrate, CodebookSearch
+from labelwright.optimizers.codebook.definitions import read_definitions
+from labelwright.optimizers.search.fitting import review_threshold, rows_needed
+from labelwright.optimizers.search.optimizer import CompileWarning
+
+
+def scorer(bias=0.0, signal=2.0, noise=0.3):
+    """Scores the right label higher, and "boat" higher by `bias` whatever the text."""
+
+    def script(seen):
+        rng, offered = random.Random(seen.row), seen.schema["properties"]["label"]["enum"]
+        scores = np.exp(
+            [signal * (CLUES.get(n, "?") in seen.row) + bias * (n == "boat") + rng.gauss(0, noise) for n in offered]
+        )
+        return Reply(
+            json.dumps({"label": offered[scores.argmax()]}),
+            chances=dict(zip(offered, scores / scores.sum(), strict=True)),
+        )
+
+    return script
+
+
+def test_offsets_undo_a_bias_in_one_pass(server):
+    server.script, program = scorer(bias=3), Classifier(LABELS, catch_all="other")
+    compiled = Calibrate().compile(program, trainset=rows(10))
+    assert server.calls == 40 and {seen.alternatives for seen in server.seen} == {20}
+    assert compiled.calibration.offsets["boat"] < -1 and compiled.calibration.offsets["other"] == 0
+    assert evaluate(program, rows(start=20)).accuracy < 0.4 and evaluate(compiled, rows(start=20)).accuracy > 0.9
+    prediction = compiled(text="We climb")
+    assert prediction.confidence == max(prediction.probabilities.values()) and compiled.prompt == program.prompt
+
+
+def test_offsets_that_do_not_help_are_not_kept(server, program):
+    server.script = scorer(signal=1, noise=1)
+    assert Calibrate().compile(program, trainset=rows(40)).calibration.offsets == {}
+
+
+def test_label_shares_move_the_offsets(server, program):
+    server.script = scorer(signal=1, noise=1)
+    shares = {"boat": 0.05, "food": 0.85, "hike": 0.05, "museum": 0.05}
+    compiled = Calibrate(label_shares=shares).compile(program, trainset=rows(15))
+    before, after = (
+        evaluate(each, rows(40, start=20), label_shares=shares).weighted_f1 for each in (program, compiled)
+    )
+    assert max(compiled.calibration.offsets, key=compiled.calibration.offsets.get) == "food" and after > before + 0.1
+
+
+def test_a_wanted_precision_holds_on_new_rows(server, program):
+    server.script = scorer(signal=2, noise=1)
+    result = evaluate(Calibrate(precision=0.9).compile(program, trainset=rows(75)), rows(100, start=100))
+    kept = [
+        gold == each.label for gold, each in zip(result.gold, result.predictions, strict=True) if not each.needs_review
+    ]
+    assert result.accuracy < 0.88 and np.mean(kept) >= 0.9 and len(kept) > 100
+
+
+def test_too_few_rows_for_a_precision(server, program):
+    server.script = scorer()
+    with pytest.warns(CompileWarning, match="at least 299 rows"):
+        assert Calibrate(precision=0.99).compile(program, trainset=rows())(text="We sail").needs_review
+    for count in (rows_needed(0.95) - 1, rows_needed(0.95)):
+        threshold = review_threshold(np.linspace(0.5, 1, count), np.ones(count), np.ones(count), 0.95)
+        assert threshold == (0.5 if count == 59 else None)
+
+
+def test_a_model_without_logprobs_still_classifies(server, program):
+    server.script = lambda seen: "boat"
+    with pytest.warns(CompileWarning, match="not calibrated"):
+        compiled = Calibrate().compile(program, trainset=rows())
+    assert (compiled(text="x").label, compiled(text="x").confidence, compiled.calibration) == ("boat", None, None)
+
+
+def test_a_fit_belongs_to_one_model_and_one_prompt(server, program):
+    server.script = scorer(bias=3)
+    compiled = Calibrate().compile(program, trainset=rows(10))
+    assert compiled(text="We climb").label == "hike"
+    with (
+        dspy.context(lm=server.lm("openai/gpt-4.1")),
+        pytest.warns(UserWarning, match="compiled for openai/gpt-4o-mini"),
+    ):
+        assert compiled(text="We climb").label == "boat"
+    shown = dspy.LabeledFewShot(2).compile(compiled, trainset=rows())
+    assert (
+        shown.calibration is None
+        and shown.dump_state()["calibration"] is None
+        and shown(text="We climb").label == "boat"
+    )
+    server.script = World()
+    assert APE(depth=3).compile(compiled, trainset=rows()).calibration is None
+
+
+@pytest.mark.parametrize("method", [Calibrate, CodebookSearch])
+def test_only_a_classifier_will_do(method, server):
+    with pytest.raises(DataError, match="Classifier"):
+        method().compile(dspy.Predict("text -> label"), trainset=rows())
+
+
+def test_the_users_definitions_are_kept(server):
+    program = Classifier({**dict.fromkeys(LABELS), "food": "my own words"}, SEED)
+    compiled = CodebookSearch().compile(program, trainset=rows())
+    assert "- food: my own words\n- hike: climb means hike" in compiled.prompt and compiled.instructions == SEED
+
+
+def learns_from_examples(seen):
+    if seen.row is None:
+        return "I have no idea."
+    return next((name for name, clue in CLUES.items() if clue in seen.row and f"Label: {name}" in seen.head), "boat")
+
+
+@pytest.mark.filterwarnings("ignore:not calibrated")
+def test_examples_fit_their_limits(server, program):
+    server.script = learns_from_examples
+    full = CodebookSearch().compile(program, trainset=rows(8))
+    assert len(full.demos) == 16 and full.report.best_score == 1
+    assert not [seen for seen in server.seen if seen.row and seen.row in seen.head]
+    assert len(CodebookSearch(max_demos=5).compile(program, trainset=rows(8)).demos) == 5
+    small = CodebookSearch(max_prompt_tokens=120).compile(program, trainset=rows(8))
+    assert small.demos and len(small.prompt) <= 500
+    assert "Outing" not in json.dumps(CodebookSearch(max_demos=0).compile(program, trainset=rows(8)).dump_state())
+
+
+@pytest.mark.filterwarnings("ignore:not calibrated")
+def test_a_small_budget_goes_to_examples_first(server, program):
+    server.script = learns_from_examples
+    compiled = CodebookSearch(budget=Budget(calls=70)).compile(program, trainset=rows(8))
+    assert compiled.demos and server.calls == 64 and all(seen.row for seen in server.seen)
+
+
+def test_a_rule_is_tried_on_the_rows_it_can_affect_first(server, program):
+    world = World()
+    for rule, is_kept in [
+        ("To taste means food; to climb means hike; to gallery means museum.", True),
+        ("Think harder.", False),
+    ]:
+        server.script = lambda seen, rule=rule: world(seen) if seen.row else rule
+        compiled = CodebookSearch(steps=["rules"], depth=1).compile(program, trainset=rows(10))
+        assert compiled.codebook.rules == (rule,) * is_kept
+        assert (compiled.report.candidates.rows[1] == 40) == is_kept
+
+
+def test_nothing_is_changed_when_nothing_helps(server, program):
+    steady = scorer(signal=1, noise=1)
+    server.script = lambda seen: steady(seen) if seen.row else World()(seen)
+    assert CodebookSearch().compile(program, trainset=rows(10)).prompt == program.prompt
+
+
+@pytest.mark.filterwarnings("ignore:not calibrated")
+def test_150_labels_are_defined_in_few_calls(server):
+    labels = [f"topic {number:03}" for number in range(150)]
+
+    def script(seen):
+        if seen.row is None:
+            return "\n".join(f"{name}: all about {name}" for name in re.findall(r"^- (topic \d+)", seen.text, re.M))
+        return seen.row[:9] if "all about" in seen.head else labels[0]
+
+    server.script = script
+    train = [dspy.Example(text=f"{label} #{n}", label=label).with_inputs("text") for label in labels for n in range(2)]
+    compiled = CodebookSearch(steps=["definitions"]).compile(Classifier(labels), trainset=train)
+    assert all(compiled.codebook.definitions) and sum(seen.row is None for seen in server.seen) == 13
+
+
+def test_definitions_are_read_as_models_write_them():
+    reply = 'Here you go:\n1. **Boat**: on water\n- a: b - first: second\n"food" - to eat\nspa: not asked'
+    assert read_definitions(reply, ["boat", "a", "a: b", "food"]) == {
+        "boat": "on water",
+        "a: b": "first: second",
+        "food": "to eat",
+    }
