@@ -16,7 +16,7 @@ from labelwright.tasks.metrics import Scores
 from labelwright.tasks.splits import stratified_order
 
 SETS = ("trec", "bank16")
-CANDIDATES, ROWS, BREADTH, BEAM, ROUNDS = 30, 230, 10, 3, 400
+CANDIDATES, ROWS, BREADTH, BEAM, ROUNDS = 30, 210, 10, 3, 1000
 
 
 def recorded_rows(each):
@@ -98,6 +98,6 @@ if __name__ == "__main__":
     if len(answers) < len(SETS) * CANDIDATES:
         record(data, answers)
     for name in SETS:
-        for size in (60, 190):
+        for size in (60, 180):
             table = compare(*recordings(data, answers, name), size, {**SELECTORS, "fixed third": None})
             results.put(f"{name} {size}", table)

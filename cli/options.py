@@ -74,7 +74,7 @@ class Model:
     price: Annotated[str | None, option("Model", "Dollars for a million tokens, as IN,OUT.")] = None
     requests_per_minute: Annotated[float | None, option("Model", "Send no more than this to a model.")] = None
     tokens_per_minute: Annotated[float | None, option("Model", "Send no more than this to a model.")] = None
-    timeout: Annotated[float | None, option("Model", "Seconds to wait for a reply. Default: 120.")] = None
+    timeout: Annotated[float | None, option("Model", "Seconds to wait for a reply.")] = None
     threads: Annotated[int, option("Model", "Calls in flight.", min=1)] = 16
 
     def lm(self) -> Any:

@@ -6,6 +6,8 @@ it, caches without regard to the server's address, and keeps users' texts in a h
 
 import asyncio
 import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import cached_property
 from typing import Any
@@ -27,6 +29,7 @@ from .journal import digest
 from .local import LocalEngine
 from .pacing import Pacer
 from .prices import Price
+from .quirks import reply_limit
 
 __all__ = [
     "CLIENT_KEYS",
@@ -41,7 +44,7 @@ __all__ = [
     "response_to_dict",
 ]
 
-DEFAULT_TIMEOUT = 120
+_TIMEOUT, _LONG_TIMEOUT, _LONG_REPLY_TOKENS = 120, 600, 2000
 _SELF_HOSTED = {"vllm", "ollama", "sglang", "lmstudio"}
 _RATES = (
     "input_cost_per_token",
@@ -70,7 +73,6 @@ class Endpoint:
         self.accepted: set[tuple[bool, ...]] = set()
         self.given_up = 0
         self._is_custom = not isinstance(lm.engine, str)
-        self._options = {} if self._is_custom or lm.kwargs.get("timeout") else {"timeout": DEFAULT_TIMEOUT}
         self._engines: dict[Any, Any] = {}
 
     @cached_property
@@ -128,20 +130,33 @@ class Endpoint:
         return message.replace(key, "(key)") if isinstance(key, str) and len(key) > 7 else message
 
     def send(self, request: Request) -> Response:
-        if self._is_watched():
-            with dspy.context(disable_history=True):
-                return self.lm(request, cache=False, **self._options)
-        with error_boundary(self.lm.model, unexpected=True):
+        with self._typed_errors():
+            if self._is_watched():
+                with dspy.context(disable_history=True):
+                    return self.lm(request, cache=False, **self._timeout(request))
             return self._counted(self._engine(request, None).complete(request))
 
     async def asend(self, request: Request) -> Response:
         if self._is_custom and self.lm.async_engine is None:
             return await asyncio.to_thread(self.send, request)
-        if self._is_watched():
-            with dspy.context(disable_history=True):
-                return await self.lm.acall(request, cache=False, **self._options)
-        with error_boundary(self.lm.model, unexpected=True):
+        with self._typed_errors():
+            if self._is_watched():
+                with dspy.context(disable_history=True):
+                    return await self.lm.acall(request, cache=False, **self._timeout(request))
             return self._counted(await self._engine(request, asyncio.get_running_loop()).complete(request))
+
+    @contextmanager
+    def _typed_errors(self) -> Iterator[None]:
+        try:
+            with error_boundary(self.lm.model, unexpected=True):
+                yield
+        except ImportError as error:  # DSPy hands a name that it does not know to LiteLLM, which is optional
+            raise dspy.LMNotConfiguredError(f"check the name, which should be provider/model. {error}") from error
+
+    def _timeout(self, request: Request) -> dict[str, int]:
+        if self._is_custom or self.lm.kwargs.get("timeout"):
+            return {}
+        return {"timeout": _LONG_TIMEOUT if reply_limit(request) > _LONG_REPLY_TOKENS else _TIMEOUT}
 
     def _is_watched(self) -> bool:
         """Callbacks and subclasses expect to see the call itself."""
@@ -155,13 +170,12 @@ class Endpoint:
     def _engine(self, request: Request, loop: asyncio.AbstractEventLoop | None) -> Any:
         """DSPy's choice of engine for the bare request: an option that the engine lacks is then given up."""
         extensions = {k: v for k, v in (request.config.extensions or {}).items() if k != "max_completion_tokens"}
-        key = (loop, *extensions)
+        options = self._timeout(request)
+        key = (loop, *options.values(), *extensions)
         engine = self._engines.get(key)
         if engine is None or getattr(engine, "_closed", False):
             bare = replace(request, config=Config(extensions=extensions or None))
-            engine = _engine(self.lm, PreparedCall(bare, None, self._options, False, None, 1, bool(loop)), bool(loop))[
-                0
-            ]
+            engine = _engine(self.lm, PreparedCall(bare, None, options, False, None, 1, bool(loop)), bool(loop))[0]
             alive = {k: v for k, v in self._engines.items() if not (k[0] and k[0].is_closed())}
             self._engines = {**alive, key: engine}
         return engine

@@ -17,8 +17,6 @@ from .journal import Journal
 if TYPE_CHECKING:
     from .tracked import TrackedLM
 
-_DRAIN_SECONDS = 0.5
-
 
 class Ledger:
     """Counts every call made through `track(lm)`, from any thread or task, and holds them to a budget.
@@ -132,12 +130,6 @@ class Ledger:
     def keep(self, account: Account, reply: tuple[str, Any] | None) -> None:
         with self._lock:
             self.journal.write(account, self._spent[account], self.seconds, reply)
-
-    def drain(self) -> None:
-        """Give calls in flight a moment to return, so that they are billed as they were and not at their worst."""
-        deadline = time.monotonic() + _DRAIN_SECONDS
-        while self._in_flight and time.monotonic() < deadline:
-            time.sleep(0.005)
 
     def use(self, account: Account, listed: Tally) -> None:
         """Add an answer to the list-price bill."""

@@ -5,7 +5,7 @@ import queue
 import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Future
+from concurrent.futures import Future, wait
 from typing import Any, TypeVar
 
 from .ledger import Ledger
@@ -15,6 +15,7 @@ Result = TypeVar("Result")
 
 DEFAULT_THREADS = 16
 _AHEAD = 64
+_GRACE_SECONDS = 0.5
 
 
 def in_order(work: Callable[[Item], Result], items: Iterable[Item], threads: int, ledger: Ledger) -> Iterator[Result]:
@@ -55,7 +56,8 @@ def in_order(work: Callable[[Item], Result], items: Iterable[Item], threads: int
         while pending:
             yield oldest()
     finally:
-        for future in pending:
-            future.cancel()
+        running = [future for future in pending if not future.cancel()]
         for _ in range(started):
             jobs.put(None)
+        # Calls about to return get a moment to do so, so that they are kept and billed as they were.
+        wait(running, timeout=_GRACE_SECONDS)

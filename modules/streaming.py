@@ -56,11 +56,13 @@ def predict_file(
     models = [endpoint_behind(require_lm(predictor.lm)).identity for predictor in program.predictors()]
     folder = out.with_name(f"{out.name}.run") / digest([program.dump_state(), models])[:12]
     summary = Summary()
+    drafts = {path: path.with_name(f"{path.name}.partial") for path in filter(None, [out, review])}
+    formats = {path: writer(draft, path.suffix, table, added) for path, draft in drafts.items()}
     with Ledger(budget, journal=Journal(folder), share_cache=False) as ledger, ExitStack() as files:
         writers = {}
-        for path in filter(None, [out, review]):
-            draft = files.enter_context(replacing(path, folder / "draft" if path is out else None))
-            writers[path] = files.enter_context(writer(draft, path.suffix, table, added))
+        for path, draft in drafts.items():
+            files.enter_context(replacing(path, draft))
+            writers[path] = files.enter_context(formats[path])
         bar = files.enter_context(progress_bar(ledger, len(table), "rows", None))
         for (number, cells), each in _answers(on_ledger(program, ledger), table, columns, group, ledger, num_threads):
             write = writers[review if review and each.needs_review else out]

@@ -76,11 +76,12 @@ class CodebookSearch(Calibrate):
     def _finish(self, run: Run) -> None:
         """Calibration costs no calls, so it also ends a run that was cut short. The seed still competes."""
         run.round += 1
-        finalists = list(dict.fromkeys([run.seed, run.best]))
-        if "calibration" in self.steps:
-            finalists = [calibrated(run, each, self.precision) for each in finalists]
-            run.warnings[:] = list(dict.fromkeys(run.warnings))
-        run.chosen = run.board.ranked(finalists)[0]
+        earlier = len(run.warnings)
+        for finalist in dict.fromkeys([run.best, run.seed]):
+            del run.warnings[earlier:]
+            run.chosen = calibrated(run, finalist, self.precision) if "calibration" in self.steps else finalist
+            if run.board.ranked([run.seed, run.chosen])[0] is not run.seed:
+                return
 
     def _can_spare(self, run: Run, planned: Tally) -> bool:
         """Whether a step fits and still leaves enough to try the examples."""

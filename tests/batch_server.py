@@ -10,6 +10,8 @@ class BatchHandler(Handler):
     """The Files and Batches endpoints, as OpenAI's guide describes them. It was not checked against the service."""
 
     def do_POST(self):
+        if self.path not in ("/v1/files", "/v1/batches"):
+            return super().do_POST()
         data, server = self.rfile.read(int(self.headers["Content-Length"])), self.server
         if self.path == "/v1/files":
             form = message_from_bytes(f"Content-Type: {self.headers['Content-Type']}\n\n".encode() + data)

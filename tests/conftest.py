@@ -8,7 +8,6 @@ from pathlib import Path
 
 os.environ["LITELLM_LOCAL_MODEL_COST_MAP"] = "True"
 os.environ["DSPY_CACHEDIR"] = tempfile.mkdtemp(prefix="labelwright-tests-")
-os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
 
 import dspy
 import pytest

@@ -161,6 +161,11 @@ def test_one_rejected_row_costs_the_others_nothing(server, program):
     assert program(text="next").confidence and server.calls == 3
 
 
+def test_a_name_that_dspy_does_not_know(program):
+    with pytest.raises(ModelError, match="provider/model"):
+        program(text="x", lm=dspy.LM("nonsense"))
+
+
 def test_a_server_that_only_fails_ends_in_an_error(server, program, monkeypatch):
     monkeypatch.setattr(random, "uniform", lambda *_: 0.001)
     for fault in (Error(500), Error(400, "Bad request"), DROP):

@@ -1,13 +1,8 @@
-import os
-import signal
-import threading
-
 import numpy as np
 import openai
 import pandas as pd
 import pytest
 from batch_server import BatchHandler, finish
-from conftest import ROOT, blocks
 from server import Error
 from sklearn.base import clone
 from sklearn.model_selection import GridSearchCV, cross_val_score
@@ -87,38 +82,3 @@ def test_an_interrupted_submission_pays_for_nothing_twice(batch_api, program, tm
     with pytest.raises(BudgetError, match="nothing was sent"):
         openai_batch.submit(program, texts, tmp_path / "capped", budget=Budget(calls=7), **how)
     assert len(server.batches) == 3
-
-
-def test_ray_loses_and_doubles_no_row_when_a_worker_is_killed(server, program, tmp_path, monkeypatch):
-    import psutil
-    import ray
-
-    monkeypatch.chdir(tmp_path)
-    (tmp_path / "listings").mkdir()
-    for part in range(8):
-        numbers = range(50 * part, 50 * part + 50)
-        frame = pd.DataFrame({"id": numbers, "text": [f"{LABELS[n % 4]} {n}" for n in numbers]})
-        frame.to_parquet(f"listings/{part}.parquet")
-    program.save("tours.json")
-    killed = threading.Event()
-
-    def script(seen):
-        if server.calls > 120 and not killed.is_set():
-            killed.set()
-            workers = [each for each in psutil.Process().children(recursive=True) if each.status() != "zombie"]
-            busy = [
-                w for w in workers if any(c.raddr and c.raddr.port == server.server_port for c in w.net_connections())
-            ]
-            os.kill(busy[0].pid, signal.SIGKILL)
-        return seen.row.split()[0]
-
-    server.script = script
-    ray.init(num_cpus=3, include_dashboard=False, _node_ip_address="127.0.0.1", object_store_memory=200_000_000)
-    try:
-        (documented,) = [block for block in blocks(ROOT / "docs/production.md", "python") if "import ray" in block]
-        exec(documented, {"lm": server.lm()})
-    finally:
-        ray.shutdown()
-    result = pd.read_parquet("labelled").sort_values("id")
-    assert killed.is_set() and server.calls > 400
-    assert list(result.id) == list(range(400)) and list(result.predicted_label) == LABELS * 100

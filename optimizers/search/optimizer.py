@@ -238,7 +238,6 @@ class Optimizer(Teleprompter, ABC):
             except KeyboardInterrupt:
                 ledger.halt(Stopped("interrupted", "interrupted"))
                 run.stop_reason = "interrupted"
-        ledger.drain()
         compiled = setup.student.build(run.best.parts)
         compiled.report = report_of(run, type(self).__name__, ledger.cost.since(before))
         return compiled
