@@ -150,7 +150,7 @@ class Search:
             return None
         base = None if self.prompt_api_base == "none" else self.prompt_api_base or model.api_base
         key = model.api_key if base == model.api_base else os.environ.get("LABELWRIGHT_PROMPT_API_KEY")
-        own = {"model": self.prompt_model, "api_base": base, "api_key": key, "price": self.prompt_price}
+        own: dict[str, Any] = {"model": self.prompt_model, "api_base": base, "api_key": key, "price": self.prompt_price}
         return Model(**vars(model) | own).lm()
 
     def optimizer(self, method: str, *, strict: bool = True, **common: Any) -> Any:

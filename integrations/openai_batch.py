@@ -61,7 +61,8 @@ def submit(
         if cap := budget.exceeded_by(worst):
             raise BudgetError(f"these rows could cost more than the budget ({cap}); nothing was sent")
     Path(folder).mkdir(parents=True, exist_ok=True)
-    job = _read(folder) if Path(folder, "job.json").exists() else {"format": _FORMAT, "id": job_id, "parts": []}
+    fresh: dict[str, Any] = {"format": _FORMAT, "id": job_id, "parts": []}
+    job = _read(folder) if Path(folder, "job.json").exists() else fresh
     if job["id"] != job_id:
         raise RunFolderError(f"{folder} holds a batch job for other rows, another classifier or another model")
     classifier.save(Path(folder, "classifier.json"))

@@ -74,7 +74,7 @@ class Call:
             outcome = None
             while not isinstance(step := _advance(steps, outcome), Response):
                 try:
-                    outcome = self._endpoint.send(step) if isinstance(step, Request) else time.sleep(step)
+                    outcome = (self._endpoint.send if isinstance(step, Request) else time.sleep)(step)
                 except dspy.LMError as error:
                     outcome = error
             return step
@@ -189,7 +189,9 @@ class Call:
             return outcome
         finally:
             overloaded = fault is not None and fault.is_overload
-            pacer.leave(worst.tokens - actual.tokens, overloaded=overloaded, retry_after=fault and fault.retry_after)
+            pacer.leave(
+                worst.tokens - actual.tokens, overloaded=overloaded, retry_after=fault.retry_after if fault else None
+            )
             if ledger and is_reserved:
                 ledger.settle(self._account, worst, actual, reply)
 

@@ -107,7 +107,7 @@ class Endpoint:
     def price(self) -> Price | None:
         provider, model, _ = self._route
         if given := getattr(self.lm, "labelwright_price", None):
-            return given  # type: ignore[no-any-return]
+            return given
         if isinstance(self.lm.engine, LocalEngine):
             return Price(0, 0)
         if provider is None or provider in _SELF_HOSTED:

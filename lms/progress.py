@@ -10,7 +10,7 @@ from .cost import dollars
 from .ledger import Ledger
 
 
-class _Bar(tqdm):  # type: ignore[type-arg]
+class _Bar(tqdm):
     status: Callable[[], str] = staticmethod(str)
 
     @property

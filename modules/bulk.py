@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, TypeAlias
 
 import dspy
 
@@ -16,7 +16,7 @@ from ..lms.threads import DEFAULT_THREADS, in_order
 from .predictions import failed
 from .programs import attempt, on_ledger
 
-Inputs = str | Mapping[str, Any] | dspy.Example
+Inputs: TypeAlias = str | Mapping[str, Any] | dspy.Example
 
 
 class Predictions(list[dspy.Prediction]):

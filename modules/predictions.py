@@ -34,7 +34,7 @@ def read_response(
             if calibration.offsets:
                 label = max(probabilities, key=probabilities.__getitem__)
         confidence = probabilities[label] if probabilities else answer_probability(response.logprobs, label)
-    threshold = calibration and calibration.review_below
+    threshold = calibration.review_below if calibration else None
     is_unsure = threshold is not None and (not probabilities or (confidence or 0) < threshold)
     return dspy.Prediction(
         label=label,

@@ -128,7 +128,7 @@ class Prompt:
     def _settings(self, allowed: Sequence[str]) -> dict[str, Any]:
         book = self.codebook
         longest = max(len(label.encode()) for label in allowed)
-        settings = {
+        settings: dict[str, Any] = {
             "temperature": 0,
             "max_tokens": longest + (_REASONING_TOKENS if book.chain_of_thought else 48),
             "logprobs": True,

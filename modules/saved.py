@@ -135,7 +135,7 @@ def restore(classifier: "Classifier", state: State) -> None:
     classifier.demos = [dspy.Example(example.model_dump(exclude_none=True)) for example in state.examples]
     classifier.config = dict(state.settings)
     classifier.compiled_for = state.model
-    classifier.calibration = state.calibration and Calibration(**state.calibration.model_dump())
+    classifier.calibration = Calibration(**state.calibration.model_dump()) if state.calibration else None
     classifier.report = None
 
 

@@ -97,7 +97,8 @@ class Cell:
         return result
 
     def _compile(self, budget: Budget, folder: Path | None) -> tuple[dspy.Module | None, dict[str, Any]]:
-        compiled, cost, extra = self.program, Cost(), {"stop_reason": "done"}
+        compiled, cost = self.program, Cost()
+        extra: dict[str, Any] = {"stop_reason": "done"}
         if isinstance(self.teleprompter, Optimizer):
             ours = self.teleprompter
             ours.budget, ours.run_dir = budget.within(ours.budget), folder
@@ -122,7 +123,7 @@ def compile_peer(teleprompter: Any, program: dspy.Module, trainset: list[dspy.Ex
     peer = copy.copy(teleprompter)
     vars(peer).update({name: ledger.track(lm) for name, lm in vars(peer).items() if isinstance(lm, dspy.BaseLM)})
     ledger.phase = "compile"
-    options = {"eval_kwargs": {}} if "eval_kwargs" in inspect.signature(peer.compile).parameters else {}
+    options: dict[str, Any] = {"eval_kwargs": {}} if "eval_kwargs" in inspect.signature(peer.compile).parameters else {}
     try:
         with ledger_context(ledger), dspy.context(trace=[]):
             compiled = peer.compile(on_ledger(program, ledger), trainset=list(trainset), **options)

@@ -40,7 +40,7 @@ def split_per_label(
     check_count("per_label", per_label)
     rows = [(input_key(example), example) for example in examples]
     random.Random(seed).shuffle(rows)
-    labels_of, texts_left = defaultdict(set), Counter[str]()
+    labels_of, texts_left = defaultdict[str, set[str]](set), Counter[str]()
     for key, example in rows:
         texts_left[example.label] += example.label not in labels_of[key]
         labels_of[key].add(example.label)

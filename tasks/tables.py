@@ -92,7 +92,7 @@ class Table:
         try:
             problems = []
             for sheet in sorted(book.worksheets, key=lambda sheet: sheet.sheet_state != "visible"):
-                sheet.reset_dimensions()  # type: ignore[attr-defined]  # some writers record a wrong size
+                sheet.reset_dimensions()  # some writers record a wrong size
                 try:
                     start = self._header(list(islice(sheet.values, _HEADER_WITHIN)))
                 except DataError as problem:

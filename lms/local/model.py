@@ -48,7 +48,7 @@ class LoadedModel:
             keep_freed_memory()
         tokenizer = AutoTokenizer.from_pretrained(name)
         dtype = getattr(torch, _float_type(device) if precision == "int8" else precision)
-        model = AutoModelForCausalLM.from_pretrained(name, dtype=dtype).to(device).eval()  # type: ignore[arg-type]
+        model = AutoModelForCausalLM.from_pretrained(name, dtype=dtype).to(device).eval()
         self.vocabulary = Vocabulary(tokenizer, model.generation_config.eos_token_id)
         self._context = getattr(model.config.get_text_config(), "max_position_embeddings", tokenizer.model_max_length)
         if precision == "int8":

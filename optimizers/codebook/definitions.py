@@ -78,7 +78,7 @@ def _neighbours_together(run: Run, current: Candidate) -> list[str]:
 
 def read_definitions(reply: str, labels: list[str]) -> dict[str, str]:
     """The lines of the form "label: definition". A label may itself hold a colon or a dash."""
-    reader, found = AnswerReader(labels), {}
+    reader, found = AnswerReader(labels), dict[str, str]()
     for line in reply.splitlines():
         line = re.sub(r"^\s*(?:[-*\u2022]|\d+[.)])\s+", "", line).replace("**", "")
         for mark in reversed(list(re.finditer(r":| [-\u2013\u2014] ", line))):

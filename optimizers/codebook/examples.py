@@ -48,5 +48,5 @@ def with_examples(run: Run, current: Candidate, room: float, most: int) -> Candi
         return None
     shown = {row for layer in layers for row in layer}
     spare = {gold[rows[0]]: next((row for row in rows if row not in shown), None) for rows in groups}
-    stand_ins = tuple(row for first in layers[0] if (row := spare[gold[first]]) is not None)
+    stand_ins = tuple(other for row in layers[0] if (other := spare[gold[row]]) is not None)
     return run.variant(current, "examples", examples=tuple(map(tuple, layers)), stand_ins=stand_ins)

@@ -44,6 +44,6 @@ class Answer:
     """A candidate's answer to one row. `credit` is the value of a per-row metric, and `error` marks a failed call."""
 
     label: str | None
-    prediction: dspy.Prediction | None = None
+    prediction: dspy.Prediction = None
     credit: float = 0.0
     error: str | None = None

@@ -153,7 +153,7 @@ class Run:
     def variant(self, parent: Candidate, origin: str, **changes: Any) -> Candidate:
         """A candidate that differs from `parent` in these fields of the target's `Part`."""
         parts = list(parent.parts)
-        parts[self.target] = replace(parts[self.target], **{"calibration": None, **changes})
+        parts[self.target] = replace(replace(parts[self.target], calibration=None), **changes)
         child = Candidate(len(self.candidates), tuple(parts), parent, self.round, origin)
         if _gist(child.parts) in (_gist(other.parts) for other in self.candidates):
             child.problem = "repeated"
