@@ -16,6 +16,7 @@ from labelwright.tasks.metrics import Scores
 from labelwright.tasks.splits import stratified_order
 
 SETS = ("trec", "bank16")
+RUNS = ("APE", "APE-OPRO", "ProTeGi", "APE number", "AMPO")
 CANDIDATES, ROWS, BREADTH, BEAM, ROUNDS = 30, 210, 10, 3, 1000
 
 
@@ -23,22 +24,21 @@ def recorded_rows(each):
     return each.train + each.spare[: ROWS - len(each.train)]
 
 
+def instructions(name):
+    """The distinct, usable candidates of the runs that have been made, in the order of RUNS."""
+    paths = [path for run in RUNS if (path := KEPT / f"{name} {run}.candidates").exists()]
+    rows = [row for path in paths for row in json.loads(path.read_text())["candidates"]]
+    return list(dict.fromkeys(row["instructions"] for row in rows if not row["status"].startswith("rejected")))
+
+
 def record(data, answers):
     for name in SETS:
         each = sample(data, name)
-        scored = {
-            row["instructions"]: row["score"] is not None
-            for path in sorted(KEPT.glob(f"{name} *.candidates"))
-            for row in json.loads(path.read_text())["candidates"]
-            if not row["status"].startswith("rejected")
-        }
-        texts = random.Random(0).sample(sorted(scored), len(scored))
-        # Those that a run scored in full come first, since their answers to the training rows are on disk.
-        for number, text in enumerate(sorted(texts, key=scored.get, reverse=True)[:CANDIDATES]):
+        for number, text in enumerate(instructions(name)[:CANDIDATES]):
             if (key := f"{name} {number:02}") not in answers:
                 program = Classifier(each.seed_program.labels, text)
                 program.set_lm(models()[0])
-                result = evaluate(program, recorded_rows(each), num_threads=THREADS)
+                result = evaluate(program, recorded_rows(each), num_threads=2 * THREADS)
                 answers.put(key, encode(result.predicted, program.labels))
 
 
@@ -97,6 +97,8 @@ if __name__ == "__main__":
     data, answers, results = parser(__doc__).parse_args().data, Results("selector_answers"), Results("selectors")
     if len(answers) < len(SETS) * CANDIDATES:
         record(data, answers)
+    if len(answers) < len(SETS) * CANDIDATES:
+        raise SystemExit(f"papers.py has to make more of these runs first: {', '.join(RUNS)}")
     for name in SETS:
         for size in (60, 180):
             table = compare(*recordings(data, answers, name), size, {**SELECTORS, "fixed third": None})

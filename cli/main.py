@@ -1,5 +1,6 @@
 """The `labelwright` command."""
 
+import io
 import sys
 import warnings
 from typing import Any
@@ -26,6 +27,8 @@ def _show_warning(message: Any, *_: Any, **__: Any) -> None:
 
 
 def main(arguments: list[str] | None = None) -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
     with warnings.catch_warnings():
         warnings.showwarning = _show_warning
         try:

@@ -56,4 +56,4 @@ class InputColumns:
 
 
 def _prose(cell: Any) -> str:
-    return as_text(cell).replace("\r\n", "\n").replace("\r", "\n").strip()
+    return as_text(cell).replace("\r\n", "\n").replace("\r", "\n").replace("\xa0", " ").strip()

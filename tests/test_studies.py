@@ -52,7 +52,7 @@ def test_a_grid_can_set_the_classifiers_list_style(server, program):
 @pytest.mark.filterwarnings("ignore::UserWarning")
 def test_one_budget_holds_ours_and_dspys(server, serve, program):
     writer = serve(always("Sort it well."))
-    gepa = dspy.GEPA(with_feedback, max_metric_calls=5000, reflection_lm=writer.lm())
+    gepa = dspy.GEPA(with_feedback, max_metric_calls=400, reflection_lm=writer.lm())
     table = compare(program, TASK, [gepa, APE(depth=50)], budget=Budget(calls=300))
     assert server.calls + writer.calls <= 300 and writer.calls and table.weighted_f1.notna().iloc[-1]
 

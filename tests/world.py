@@ -76,9 +76,16 @@ class World:
 
 
 def _output_fields(seen):
-    return re.findall(r"\d\. `(\w+)`", re.search(r"Your output fields are:(.*?)Output format", seen.text, re.DOTALL)[1])
+    listed = re.search(r"Your output fields are:(.*?)(Output format|All interactions)", seen.text, re.DOTALL)[1]
+    return re.findall(r"\d\. `(\w+)`", listed)
 
 
 def always(text):
     """A prompt model for DSPy's own teleprompters, which writes `text` in every output field."""
-    return lambda seen: "".join(f"<{name}>{text}</{name}>" for name in _output_fields(seen))
+
+    def script(seen):
+        if "Outputs will be a JSON object" in seen.text:
+            return json.dumps(dict.fromkeys(_output_fields(seen), text))
+        return "".join(f"<{name}>{text}</{name}>" for name in _output_fields(seen))
+
+    return script

@@ -11,12 +11,13 @@ from ..search.run import Run
 
 _RECIPE = Recipe(penalty=1.0)
 _FEWEST_ROWS = 10
-_WORST_MERIT = -6.0
 
 
 class Judge:
-    """A row's merit is the gold label's log-probability after cross-validated calibration, so that a change gets no
-    credit for what offsets would fix for nothing. Without probabilities it is 1 for a right answer and 0 for a wrong.
+    """A row's merit is the gold label's probability, or without probabilities 1 if it is right and 0 if not.
+
+    The probability is taken after cross-validated calibration, so that a change gets no credit for what offsets
+    would fix for nothing. Its logarithm would let one mislabelled row outweigh ten others.
     """
 
     def __init__(self, run: Run) -> None:
@@ -29,11 +30,11 @@ class Judge:
             if len(log_probabilities(self._run, self._run.seed)[0]) < max(_FEWEST_ROWS, len(board.rows) / 2):
                 merits = {row: self._credit(candidate, row) for row in board.rows}
             else:
-                merits = dict.fromkeys(board.rows, _WORST_MERIT)
+                merits = dict.fromkeys(board.rows, 0.0)
                 rows, logs, gold = log_probabilities(self._run, candidate)
                 if len(rows) >= _FEWEST_ROWS:
                     fitted = _RECIPE.cross_validate(logs, gold)[np.arange(len(gold)), gold]
-                    merits.update(zip(rows, np.maximum(fitted, _WORST_MERIT).tolist(), strict=True))
+                    merits.update(zip(rows, np.exp(fitted).tolist(), strict=True))
             self._merits[candidate] = merits
         return self._merits[candidate]
 
