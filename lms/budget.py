@@ -44,13 +44,10 @@ class Budget:
         return self._each(lambda name, cap: cap // parts if name in ("calls", "tokens") else cap / parts)
 
     def within(self, other: "Budget") -> "Budget":
-        """The tighter of each cap. The default budget gives way to one that the user chose."""
-        if isinstance(other, DefaultBudget):
-            return self
+        """The tighter of each cap."""
         caps = {name: [c for c in (cap, getattr(other, name)) if c is not None] for name, cap in vars(self).items()}
-        if isinstance(self, DefaultBudget) and other.usd is None:
-            return replace(self, **{name: min(both, default=None) for name, both in caps.items()})
-        return Budget(**{name: min(both, default=None) for name, both in caps.items()})
+        kind = type(self) if other.usd is None or isinstance(other, DefaultBudget) else Budget
+        return kind(**{name: min(both, default=None) for name, both in caps.items()})
 
 
 class DefaultBudget(Budget):

@@ -1,6 +1,6 @@
 """Counts of calls, tokens and dollars."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from operator import add, sub
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -27,6 +27,10 @@ class Tally(NamedTuple):
         read, written, cached = usage.input_tokens or 0, usage.output_tokens or 0, usage.cache_read_tokens or 0
         amount = price.picodollars(read, written, cached, usage.cache_write_tokens or 0) if price else 0
         return cls(1, read, written, cached, amount, int(price is None), int(estimated))
+
+    @classmethod
+    def sum(cls, tallies: Iterable["Tally"]) -> "Tally":
+        return cls(*map(sum, zip(*tallies, strict=True)))
 
     @property
     def tokens(self) -> int:
@@ -107,11 +111,11 @@ class Cost:
 
     @property
     def total(self) -> Tally:
-        return _total(self.spent)
+        return Tally.sum(self.spent.values())
 
     @property
     def list_total(self) -> Tally:
-        return _total(self.listed)
+        return Tally.sum(self.listed.values())
 
     def since(self, earlier: "Cost") -> "Cost":
         def added(now: Mapping[Account, Tally], then: Mapping[Account, Tally]) -> dict[Account, Tally]:
@@ -145,7 +149,3 @@ class Cost:
         if self.list_usd and self.list_usd != self.usd:
             text += f"; {dollars(self.list_usd)} at list price"
         return text
-
-
-def _total(tallies: Mapping[Account, Tally]) -> Tally:
-    return Tally(*map(sum, zip(*tallies.values(), strict=True)))

@@ -50,7 +50,7 @@ class Ledger:
         self._started = time.monotonic() - seconds
         self._spent = defaultdict(Tally, earlier)
         self._listed: dict[Account, Tally] = defaultdict(Tally)
-        self._total = Tally(*map(sum, zip(*earlier.values(), strict=True)))
+        self._total = Tally.sum(earlier.values())
         self._in_flight = 0
         self._claimed: set[str] = set()
         self._lock = threading.RLock()

@@ -61,9 +61,9 @@ def after_rejection(message: str, sent: Request, made: frozenset[str], *, guess:
 
 
 def after_reply(response: Response, sent: Request) -> str | None:
-    """More room, if the model used up its limit on reasoning before it began to answer."""
+    """More room, if the model used up its limit on reasoning before it had answered."""
     text = response.text or ""
-    unfinished = not text.strip() or (text.lstrip().startswith("<think") and "</think" not in text)
+    unfinished = not text.strip() or response.usage.reasoning_tokens or text.lstrip().startswith("<think")
     return _more_room(sent) if response.finish_reason == "length" and unfinished else None
 
 

@@ -11,7 +11,7 @@ from typing import Any
 import dspy
 
 from ..errors import BudgetError, DataError, ModelError, RunFolderError
-from ..lms.budget import Budget, Stopped
+from ..lms.budget import Budget, DefaultBudget, Stopped
 from ..lms.cost import Cost, Tally
 from ..lms.journal import Journal, digest
 from ..lms.ledger import Ledger
@@ -71,8 +71,7 @@ class Cell:
 
     def run(self, budget: Budget, folder: Path | None, num_threads: int) -> dict[str, Any]:
         """The cell's result. One that was finished before is read back; one that was cut short goes on."""
-        stored = folder and folder / "result.json"
-        if stored and stored.exists() and (result := json.loads(stored.read_text()))["stop_reason"] != "budget":
+        if (result := stored_result(folder)) and result["stop_reason"] != "budget":
             return result
         student = Student(self.program, self.trial.test, getattr(self.teleprompter, "label_field", None))
         testing = Sizes(student, student.lms[0]).row(_ROOM_TO_GROW).times(len(self.trial.test))
@@ -91,8 +90,8 @@ class Cell:
                 result["stop_reason"] = "budget"
             result["spent"] = Tally(*result["spent"]).plus(ledger.cost.total)
         result["gold"] = student.reader.gold
-        if stored:
-            with replacing(stored) as draft:
+        if folder:
+            with replacing(folder / "result.json") as draft:
                 draft.write_text(json.dumps(result))
         return result
 
@@ -101,7 +100,8 @@ class Cell:
         extra: dict[str, Any] = {"stop_reason": "done"}
         if isinstance(self.teleprompter, Optimizer):
             ours = self.teleprompter
-            ours.budget, ours.run_dir = budget.within(ours.budget), folder
+            ours.budget = budget if isinstance(ours.budget, DefaultBudget) else budget.within(ours.budget)
+            ours.run_dir = folder
             try:
                 compiled = ours.compile(self.program, trainset=self.trial.train)
             except BudgetError as error:
@@ -116,6 +116,11 @@ class Cell:
                 compiled = compile_peer(self.teleprompter, self.program, self.trial.train, ledger)
                 cost, extra = ledger.cost, {"stop_reason": "budget" if ledger.stop else "done"}
         return compiled, {"compile": cost.list_total, "spent": cost.total, **extra}
+
+
+def stored_result(folder: Path | None) -> dict[str, Any]:
+    path = folder and folder / "result.json"
+    return json.loads(path.read_text()) if path and path.exists() else {}
 
 
 def compile_peer(teleprompter: Any, program: dspy.Module, trainset: list[dspy.Example], ledger: Ledger) -> Any:

@@ -16,7 +16,7 @@ from ..lms.threads import DEFAULT_THREADS
 from ..modules.classifier import Classifier
 from ..tasks.metrics import Scores
 from ..tasks.task import Task
-from .cells import CLASSIFIER_SETTINGS, Cell
+from .cells import CLASSIFIER_SETTINGS, Cell, stored_result
 from .holdout import trial
 from .intervals import Gain, paired_gain
 
@@ -70,11 +70,12 @@ def compare(
             for values in itertools.product(*own.values()):
                 cells.append(Cell(name, each, dict(zip(own, values, strict=True)), seed, program, rows))
     results, left = [], budget or DEFAULT_BUDGET
-    for index, cell in enumerate(cells):
-        folder = None if run_dir is None else Path(run_dir, cell.name)
-        # Baselines come first and cost little, so they may use what they need.
+    folders = [None if run_dir is None else Path(run_dir, cell.name) for cell in cells]
+    earlier = [Tally(*stored_result(folder).get("spent", ())) for folder in folders]
+    for index, (cell, folder) in enumerate(zip(cells, folders, strict=True)):
+        # Baselines cost little, so they may use what they need. What later runs spent in an earlier sitting is gone.
         share = left.share(sum(bool(each.teleprompter) for each in cells[index:])) if cell.teleprompter else left
-        results.append(cell.run(share, folder, num_threads))
+        results.append(cell.run(share.within(left.less(Tally.sum(earlier[index + 1 :]))), folder, num_threads))
         left = left.less(Tally(*results[-1]["spent"]), results[-1]["seconds"])
     return _table(cells, results, list(grid))
 

@@ -9,9 +9,10 @@ from ....tasks.metrics import Floats
 from ..candidate import Candidate
 from ..scoreboard import Scoreboard
 
-_FIRST_BLOCK = 8
+_FIRST_BLOCK = 6
 _GROWTH = 1.5
-_CHANCE = 0.35
+_LEAST_CHANCE, _RISE = 0.15, 0.6
+"""The chance needed to stay in starts low, when little is known, and rises with the share of rows seen."""
 
 
 def race(
@@ -25,7 +26,8 @@ def race(
         if new := [candidate for candidate in new if not candidate.problem]:
             board.play(new, board.rows[:seen])  # a failed row is replaced by the next
             chances = _chances(board, new, beam, keep, board.rows[:seen], generator)
-            least = min(_CHANCE, *sorted(chances, reverse=True)[: max(0, keep - len(beam))], 1)
+            for_free_places = sorted(chances, reverse=True)[: max(0, keep - len(beam))]
+            least = min([_LEAST_CHANCE + _RISE * seen / len(board.rows), *for_free_places])
             new = [candidate for candidate, chance in zip(new, chances, strict=True) if chance >= least]
         seen = math.ceil(seen * _GROWTH)
     return new
@@ -45,7 +47,7 @@ def _chances(
     paired. The beam's full scores are known, which shows how much easier or harder these rows are than the rest.
     """
     rows = [row for row in rows if all(row in board.answers[candidate] for candidate in new)]
-    draws = 40 if board.metric.is_slow else 300
+    draws = 40 if board.metric.is_slow else 150
     counts = generator.multinomial(len(rows), np.full(len(rows), 1 / len(rows)), draws).astype(float)
     counts[0] = 1
     values = np.array([board.resampled(candidate, rows, counts) for candidate in new + beam])
