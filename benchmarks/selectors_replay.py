@@ -17,7 +17,7 @@ from labelwright.tasks.splits import stratified_order
 
 SETS = ("trec", "bank16")
 RUNS = ("APE", "APE-OPRO", "ProTeGi", "APE number", "AMPO")
-CANDIDATES, ROWS, BREADTH, BEAM, ROUNDS = 30, 210, 10, 3, 1000
+CANDIDATES, ROWS, BREADTH, BEAM, ROUNDS = 30, 210, 10, 3, 400
 
 
 def recorded_rows(each):
@@ -67,8 +67,9 @@ def replay(gold, recorded, size, seed, selectors):
         beam = (
             select(selector, board, new, beam, BEAM, random.Random(seed)) if selector else fixed_third(board, new, beam)
         )
-        scores = [Scores([gold[r] for r in held_out], [drawn[c.id][r] for r in held_out]).weighted_f1 for c in beam]
-        outcomes[name] = [sum(len(board.answers[candidate]) for candidate in new), scores[0], np.mean(scores)]
+        winner = drawn[beam[0].id]
+        scores = [Scores([gold[r] for r in rows], [winner[r] for r in rows]).weighted_f1 for rows in (held_out, order)]
+        outcomes[name] = [sum(len(board.answers[candidate]) for candidate in new), *scores]
     return outcomes
 
 
@@ -82,7 +83,7 @@ def compare(gold, recorded, size, selectors, seeds=range(ROUNDS)):
             "times fewer calls": round(full[:, 0].sum() / own[:, 0].sum(), 2),
             "points lost": round(lost[:, 1].mean(), 2),
             "standard error": round(lost[:, 1].std() / len(rounds) ** 0.5, 2),
-            "points lost by the beam": round(lost[:, 2].mean(), 2),
+            "points lost on all rows": round(lost[:, 2].mean(), 2),
         }
     return table
 

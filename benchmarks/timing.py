@@ -37,7 +37,7 @@ NO_CAP = Budget(calls=10**9)
 def script(seen):
     """Right on about 6 rows in 10, and on other rows under each prompt."""
     if "Your output fields" in seen.text:
-        return always("kind 0" if "`label`" in seen.text[:200] else f"Sort it, way {random.random()}.")(seen)
+        return always("kind 0" if "`label`" in seen.text[:150] else f"Sort it, way {random.random()}.")(seen)
     if seen.row is None:
         return f"Sort it, way {random.random()}."
     label = seen.row.partition(":")[0] if hash(seen.text) % 10 < 6 else "kind 0"

@@ -49,13 +49,14 @@ class Summarize(dspy.Signature):
 
 
 class Revise(dspy.Signature):
-    """Revise the classifier's instruction so that it handles the pattern of failure, by following the steps above."""
+    """A classifier that follows the instruction above shows that pattern of failure.
+    Write the instruction out again in its own words, changed so that the classifier avoids the failure."""
 
-    instruction: str = dspy.InputField()
+    ways_to_change_it: str = dspy.InputField()
     labels: str = dspy.InputField()
     pattern_of_failure: str = dspy.InputField()
-    steps: str = dspy.InputField()
     length: str = dspy.InputField()
+    instruction: str = dspy.InputField()
     revised: str = dspy.OutputField(desc="the whole revised instruction")
 
 
@@ -136,12 +137,13 @@ class AMPO(Optimizer):
                     "instruction": run.text(current),
                     "labels": run.labels,
                     "pattern_of_failure": pattern,
-                    "steps": self._steps(),
+                    "ways_to_change_it": self._steps(),
                     "length": run.length_limit,
                 }
                 for pattern in self._patterns(run, current, failures)
             ]
-            revisions = run.children([current] * len(requests), run.ask(self.revisor, requests, 0.0), "revision")
+            replies = run.ask(self.revisor, requests, 0.0, not_echoing=self._steps())
+            revisions = run.children([current] * len(requests), replies, "revision")
             run.board.play(revisions)
             winner = run.board.ranked([current, *revisions])[0]
             stalled = stalled + bool(revisions) if winner is current else 0
@@ -202,7 +204,7 @@ def read_patterns(reply: str) -> list[tuple[str, float]]:
     for line in reply.splitlines():
         rating = _IMPORTANCE.search(line)
         text = re.sub(
-            r"^[\s\-*#]*(\d+[.)])?[\s*]*(pattern( \d+)?\W*:)?|\*\*", "", _IMPORTANCE.sub("", line), flags=re.I
+            r"^[\s\-*#]*(\d+[.)])?[\s*]*(pattern( \d+)?\W*[:-])?|\*\*", "", _IMPORTANCE.sub("", line), flags=re.I
         )
         text = " ".join(text.split()).strip(" -:|")
         if len(text) > 8 and not (line.rstrip().endswith(":") and not rating):

@@ -124,6 +124,13 @@ def test_ampo_modules_can_be_replaced(server, program):
     )
 
 
+def test_ampo_never_adopts_its_own_directions(server, program):
+    echo = Reply("To climb means hike. Last, prune: delete any branch that fits only one particular input.")
+    server.fault = lambda seen: echo if "Pattern of failure" in seen.text else None
+    with pytest.warns(CompileWarning, match="repeats its directions"):
+        assert AMPO(depth=1).compile(program, trainset=rows()).instructions == SEED
+
+
 def test_ampo_uses_the_causes_when_the_summary_is_garbage(server, program):
     server.fault = lambda seen: Reply("?!") if "Merge these" in seen.text else None
     AMPO(depth=1).compile(program, trainset=rows())

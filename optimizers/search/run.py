@@ -95,14 +95,22 @@ class Run:
     def note(self, kind: str, text: str, candidate: Candidate | None = None) -> None:
         self.notes.append({"round": self.round, "candidate": candidate and candidate.id, "kind": kind, "text": text})
 
-    def ask(self, module: dspy.Module, requests: Sequence[Mapping[str, Any]], temperature: float = 1.0) -> list[str]:
+    def ask(
+        self,
+        module: dspy.Module,
+        requests: Sequence[Mapping[str, Any]],
+        temperature: float = 1.0,
+        not_echoing: str = "",
+    ) -> list[str]:
         """The prompt model's reply to each set of inputs, asked concurrently.
 
         A reply is "" if it was empty, cut off or refused, or if paying for it would leave too little to score it.
+        So is one that repeats a line of `not_echoing`, as a weak model does with directions that are meant for it.
         """
         count = self._affordable(requests)
         self._enter("propose")
         first, self._asked = self._asked, self._asked + len(requests)
+        directions = CopyGuard(not_echoing.splitlines(), allowed="")
 
         def reply(index: int) -> str | RowError:
             options = {"rollout_id": f"{self.setup.seed}/{first + index}", "max_tokens": self.setup.reply_tokens}
@@ -112,7 +120,8 @@ class Run:
                 predictor.lm = lm.copy(temperature=temperature, **options)
             try:
                 with dspy.context(adapter=PlainAdapter(), lm=self._prompt_model.copy(**options)):
-                    return str(own(**requests[index]).values()[-1] or "").strip()
+                    text = str(own(**requests[index]).values()[-1] or "").strip()
+                return Unusable("repeats its directions") if directions.copies(text) else text
             except RowError as error:
                 return error
             except AdapterParseError:
