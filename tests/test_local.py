@@ -1,6 +1,7 @@
 """The embedded model, on a real but tiny chat model. These tests say nothing about F1."""
 
 import asyncio
+import copy
 import pickle
 from concurrent.futures import ThreadPoolExecutor
 
@@ -91,7 +92,7 @@ def test_precisions_go_by_different_names(lm):
 
 def random_model(config):
     torch.manual_seed(0)
-    return AutoModelForCausalLM.from_config(config).eval()
+    return AutoModelForCausalLM.from_config(copy.deepcopy(config)).eval()
 
 
 SMALL = {"vocab_size": 50, "hidden_size": 64, "num_hidden_layers": 2, "num_attention_heads": 4}
