@@ -4,6 +4,7 @@ import argparse
 import json
 import os
 import platform
+import random
 import time
 import traceback
 import warnings
@@ -13,12 +14,10 @@ from pathlib import Path
 
 os.environ.setdefault("LITELLM_LOCAL_MODEL_COST_MAP", "True")
 
-import diskcache
 import dspy
+from stored import StoredEngine
 
 from labelwright import Classifier, Task, evaluate, local_lm, with_price
-from labelwright.lms.endpoint import request_to_dict, response_from_dict, response_to_dict
-from labelwright.lms.journal import digest
 from labelwright.tasks.atomic import replacing
 from labelwright.tasks.task import DataWarning
 
@@ -50,44 +49,15 @@ class Sample:
     shares: dict
 
 
-def sample(data, name, seed=0, test_rows=200, **options):
+def sample(data, name, seed=0, test_rows=200, spare_rows=None, **options):
+    """With `spare_rows`, that many rows of the training file stand in for the test file."""
     instructions, per_label = SETS[name]
     with warnings.catch_warnings(action="ignore", category=DataWarning):
         task, test = (Task.from_file(data / name / f"{part}.jsonl") for part in ("train", "test"))
     train, spare = task.split(per_label=per_label, seed=seed)
     program = Classifier(task.labels, instructions, **options)
-    return Sample(program, train, spare, test.examples[:test_rows], task.label_shares)
-
-
-class StoredEngine:
-    """Keeps the embedded model's replies on disk, below the ledger, which still counts each one as a call.
-
-    A sampled request is stored by how often this engine has seen it, so a repeat differs and a rerun does not.
-    """
-
-    supports_response_schema = True
-
-    def __init__(self, lm, stream):
-        self._engine, self._stream = lm.engine, stream
-        self.supported_params = lm.engine.supported_params
-        self._replies = diskcache.Cache(HERE.parent / ".cache" / "replies", size_limit=2**34)
-        self._seen = {}
-        self.replayed = 0
-
-    def complete(self, request):
-        key = digest(request_to_dict(request))
-        if request.config.temperature:
-            self._seen.setdefault(key, []).append(turn := object())
-            key = f"{key} {self._stream} {self._seen[key].index(turn)}"
-        if stored := self._replies.get(key):
-            self.replayed += 1
-            return response_from_dict(stored)
-        response = self._engine.complete(request)
-        self._replies[key] = response_to_dict(response)
-        return response
-
-    def __deepcopy__(self, memo):
-        return self
+    held_out = random.Random(seed).sample(spare, spare_rows) if spare_rows else test.examples[:test_rows]
+    return Sample(program, train, spare, held_out, task.label_shares)
 
 
 def models(stream=""):
@@ -96,7 +66,7 @@ def models(stream=""):
     engine = StoredEngine(local, stream)
     return (
         with_price(dspy.LM(local.model, engine=engine, cache=False), input=0.15, output=0.60),
-        with_price(dspy.LM(local.model, engine=engine, cache=False, max_tokens=450), input=2, output=8),
+        with_price(dspy.LM(local.model, engine=engine, cache=False, temperature=1.0, max_tokens=450), input=2, output=8),
     )
 
 
@@ -105,10 +75,13 @@ class Results(dict):
 
     def __init__(self, name):
         self._path = HERE / "results" / f"{name}.json"
-        super().__init__(json.loads(self._path.read_text()) if self._path.exists() else {})
+        super().__init__(self._saved())
+
+    def _saved(self):
+        return json.loads(self._path.read_text()) if self._path.exists() else {}
 
     def put(self, key, value):
-        self[key] = value
+        self.update(self._saved() | {key: value})
         self._path.parent.mkdir(exist_ok=True)
         lines = [f"{json.dumps(name)}: {json.dumps(each, ensure_ascii=False)}" for name, each in sorted(self.items())]
         with replacing(self._path) as draft:

@@ -11,10 +11,9 @@ import dspy
 from dspy.lm15 import Usage
 
 from ..errors import BudgetError, ModelError, RowError, RunFolderError
-from ..lms.budget import Budget
+from ..lms.budget import Budget, check_budget
 from ..lms.cost import Account, Cost, Tally
 from ..lms.journal import digest
-from ..lms.ledger import Ledger
 from ..lms.prices import Price
 from ..lms.tracked import endpoint_behind, require_lm
 from ..modules.bulk import Inputs, Predictions, distinct_rows
@@ -50,9 +49,8 @@ def submit(
     lm = require_lm(lm or classifier.lm)
     rows, places = distinct_rows(texts)
     export, job_id = classifier.export(lm), digest([classifier.dump_state(), lm.model, rows, places])
-    if budget:
-        with Ledger(budget) as ledger:
-            ledger.track(lm)
+    if budget is not None:
+        check_budget(budget).check_priced(lm)
         worst = Tally()
         for line in _lines(export, rows, {}):
             body = json.loads(line)["body"]

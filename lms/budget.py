@@ -4,9 +4,12 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
-from ..errors import LabelwrightError
+import dspy
+
+from ..errors import BudgetError, DataError, LabelwrightError
 from .cost import Tally
 from .prices import check_amount
+from .tracked import endpoint_behind
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -24,6 +27,14 @@ class Budget:
     def __post_init__(self) -> None:
         for name, value in vars(self).items():
             check_amount(name, value)
+
+    def check_priced(self, lm: dspy.BaseLM) -> None:
+        """Refuse a model that the dollar cap could not hold."""
+        if self.usd is not None and endpoint_behind(lm).price is None:
+            raise BudgetError(
+                f"a dollar cap needs a price, and none is known for {lm.model}. Give one with with_price() or "
+                "--price, or cap tokens or calls instead."
+            )
 
     def exceeded_by(self, tally: Tally) -> str | None:
         """The cap that `tally` breaks, as it would be typed."""
@@ -51,10 +62,19 @@ class Budget:
 
 
 class DefaultBudget(Budget):
-    """Caps that the user did not choose. Its dollar cap covers only the models that have a price."""
+    """Caps that the user did not choose."""
+
+    def check_priced(self, lm: dspy.BaseLM) -> None:
+        """The dollar cap covers only the models that have a price."""
 
 
 DEFAULT_BUDGET = DefaultBudget(usd=5, calls=20_000)
+
+
+def check_budget(budget: Budget | None) -> Budget:
+    if not isinstance(budget, Budget | None):
+        raise DataError(f"budget must be a Budget, such as Budget(usd=1); got {budget!r}")
+    return budget or Budget()
 
 
 class Stopped(LabelwrightError):

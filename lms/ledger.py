@@ -4,18 +4,15 @@ import threading
 import time
 from collections import defaultdict
 from types import TracebackType
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
 import dspy
 
-from ..errors import BudgetError, LabelwrightError
-from .budget import Budget, DefaultBudget, Stopped
+from ..errors import LabelwrightError
+from .budget import Budget, DefaultBudget, Stopped, check_budget
 from .cost import Account, Cost, Tally
-from .endpoint import endpoint_of
 from .journal import Journal
-
-if TYPE_CHECKING:
-    from .tracked import TrackedLM
+from .tracked import TrackedLM
 
 
 class Ledger:
@@ -39,9 +36,7 @@ class Ledger:
         share_cache: bool = True,
         keep_replies: bool = True,
     ) -> None:
-        if not isinstance(budget, Budget | None):
-            raise BudgetError(f"budget must be a Budget, such as Budget(usd=1); got {budget!r}")
-        self.budget = budget or Budget()
+        self.budget = check_budget(budget)
         self.share_cache, self.keep_replies = share_cache, keep_replies
         self.phase, self.round = "predict", 0
         self.journal = journal or Journal()
@@ -55,18 +50,10 @@ class Ledger:
         self._claimed: set[str] = set()
         self._lock = threading.RLock()
 
-    def track(self, lm: dspy.BaseLM) -> "TrackedLM":
+    def track(self, lm: dspy.BaseLM) -> TrackedLM:
         """An LM that answers as `lm` does, on this ledger. Its copies stay on the ledger too."""
-        from .tracked import TrackedLM
-
-        tracked = TrackedLM(lm, self)
-        needs_price = self.budget.usd is not None and not isinstance(self.budget, DefaultBudget)
-        if needs_price and endpoint_of(tracked.lm).price is None:
-            raise BudgetError(
-                f"a dollar cap needs a price, and none is known for {lm.model}. Give one with with_price() or "
-                "--price, or cap tokens or calls instead."
-            )
-        return tracked
+        self.budget.check_priced(lm)
+        return TrackedLM(lm, self)
 
     @property
     def cost(self) -> Cost:

@@ -2,7 +2,8 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, ClassVar
+from weakref import WeakSet
 
 from tqdm.auto import tqdm
 
@@ -12,6 +13,8 @@ from .ledger import Ledger
 
 class _Bar(tqdm):
     status: Callable[[], str] = staticmethod(str)
+    # DSPy empties tqdm's own set of bars, which breaks one that another thread is opening.
+    _instances: ClassVar[WeakSet["_Bar"]] = WeakSet()
 
     @property
     def format_dict(self) -> Any:

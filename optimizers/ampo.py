@@ -3,7 +3,7 @@
 import random
 import re
 from collections.abc import Sequence
-from typing import Any, Self
+from typing import Any, ClassVar
 
 import dspy
 
@@ -11,7 +11,8 @@ from ..errors import check_count
 from ..tasks.splits import stratified_order
 from .search.candidate import Candidate
 from .search.estimate import Work
-from .search.optimizer import Optimizer, Rows
+from .search.optimizer import Rows
+from .search.rewriter import Rewriter
 from .search.run import Run
 from .search.setup import Setup
 
@@ -60,28 +61,26 @@ class Revise(dspy.Signature):
     revised: str = dspy.OutputField(desc="the whole revised instruction")
 
 
-class AMPO(Optimizer):
+class AMPO(Rewriter):
     """Finds the pattern behind a few failures, then deepens or adds an if/else branch to handle it.
 
     Use it when inputs fall into kinds that need different reasoning. It scores few prompts. The paper's student
-    reasons before it answers, as `Classifier(chain_of_thought=True)` does. Other arguments are those of `Optimizer`.
+    reasons before it answers, as `Classifier(chain_of_thought=True)` does. Other arguments are those of `Rewriter`.
 
     Args:
-        depth: The most rounds.
         patterns: How many of the most important patterns get a revision each round.
         patience: Pre-pruning: stop after this many scored rounds in a row without a better validation score.
         induce: Whether to induce a first instruction from 5 rows. By default, if the student has none of its own.
         analyzer, summarizer, revisor: DSPy modules with the fields of `Analyze`, `Summarize` and `Revise`.
         summarize, deepen, branch, rank_patterns: Each is one of the paper's ablations when False.
-        guards, max_chars: As in `BeamSearch`.
     """
 
     least_work = Work(passes=2, proposals=_SAMPLE + 2, proposal_input=500, proposal_output=150)
+    published: ClassVar[dict[str, Any]] = {"metric": "accuracy", "patience": 1}
 
     def __init__(
         self,
         *,
-        depth: int = 5,
         patterns: int = 1,
         patience: int = 2,
         induce: bool | None = None,
@@ -92,12 +91,9 @@ class AMPO(Optimizer):
         deepen: bool = True,
         branch: bool = True,
         rank_patterns: bool = True,
-        guards: bool = True,
-        max_chars: int | None = None,
         **common: Any,
     ) -> None:
         super().__init__(**common)
-        self.depth = check_count("depth", depth)
         self.patterns = check_count("patterns", patterns)
         self.patience = check_count("patience", patience)
         self.induce = induce
@@ -105,13 +101,6 @@ class AMPO(Optimizer):
         self.summarizer = summarizer or dspy.Predict(Summarize)
         self.revisor = revisor or dspy.Predict(Revise)
         self.summarize, self.deepen, self.branch, self.rank_patterns = summarize, deepen, branch, rank_patterns
-        self.guards = guards
-        self.max_chars = None if max_chars is None else check_count("max_chars", max_chars)
-
-    @classmethod
-    def as_published(cls, **overrides: Any) -> Self:
-        """The paper's algorithm and settings."""
-        return cls(**{"metric": "accuracy", "patience": 1, "guards": False, **overrides})
 
     def divide(self, trainset: Rows, valset: Rows, labels: Sequence[str]) -> tuple[Rows, Rows, list[str]]:
         """Without a validation set, a stratified third of the rows becomes one, as in the paper's 100 and 50."""

@@ -71,13 +71,13 @@ class _Weights:
     )
 
     def load(self) -> "LoadedModel":
-        from .model import LoadedModel
+        from .model import LoadedModel, on_its_own_thread
 
         key = _Weights(self.source, self.device, self.precision)
         with _loading:
             if key not in _loaded:
                 try:
-                    _loaded[key] = LoadedModel(self.source, self.device, self.precision)
+                    _loaded[key] = on_its_own_thread(lambda: LoadedModel(self.source, self.device, self.precision))
                 except (OSError, ValueError) as error:
                     raise UnsupportedModelError(f"cannot load {self.source}: {str(error).splitlines()[0]}") from error
             return _loaded[key]

@@ -43,8 +43,8 @@ class _Rounder:
             bits = turned.view(torch.int16 if turned.itemsize == 2 else torch.int32)
             peaks = (bits & torch.iinfo(bits.dtype).max).amax(1, keepdim=True).view(turned.dtype)
             scales = peaks.clamp_min_(1e-12).div_(126.5)
-            values = turned.float().mul_(scales.float().reciprocal()).add_(128.5)
-            self._last = inputs, (values.to(torch.int32).to(torch.uint8), scales)
+            values = turned.div_(scales).round_().to(torch.int8)
+            self._last = inputs, (values.view(torch.uint8).bitwise_xor_(128), scales)
         return self._last[1]
 
 

@@ -2,6 +2,7 @@
 
 import ctypes
 import platform
+import threading
 from collections.abc import Callable
 from concurrent.futures import Future
 
@@ -40,6 +41,21 @@ def keep_freed_memory() -> None:
         trim_threshold, top_pad, mmap_threshold = -1, -2, -3
         for option, size in [(trim_threshold, 512 << 20), (top_pad, 64 << 20), (mmap_threshold, 32 << 20)]:
             ctypes.CDLL(None).mallopt(option, size)
+
+
+def on_its_own_thread(load: Callable[[], "LoadedModel"]) -> "LoadedModel":
+    """A thread that has run torch keeps its OpenMP workers for life. Spare ones make the model's own sleep between
+    operations, so loading happens on a thread that then ends."""
+    loaded: Future[LoadedModel] = Future()
+
+    def run() -> None:
+        try:
+            loaded.set_result(load())
+        except BaseException as error:
+            loaded.set_exception(error)
+
+    threading.Thread(target=run, daemon=True).start()
+    return loaded.result()
 
 
 class LoadedModel:

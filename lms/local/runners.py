@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from transformers import AttentionInterface, DynamicCache
 
+from .attention import Group, Pass, attend
 from .prefix_tree import ROOT, PrefixTree
 
 _TOKENS_A_PASS = 384
@@ -23,56 +24,11 @@ class Sequence:
     cache: Any = None
 
 
-@dataclass
-class _Group:
-    """Queries of similar sequences, which attend to the union of their slots under one mask."""
-
-    queries: slice
-    slots: torch.Tensor
-    visible: torch.Tensor
-    key_positions: torch.Tensor
-
-
-@dataclass
-class _Pass:
-    stores: dict[int, torch.Tensor]
-    capacity: int
-    slots: torch.Tensor
-    positions: torch.Tensor
-    groups: list[_Group]
-
-
-def _attend(
-    module: Any, query: torch.Tensor, key: torch.Tensor, value: torch.Tensor, _mask: Any, **options: Any
-) -> tuple[torch.Tensor, None]:
-    plan: _Pass = options["packed"]
-    fresh = torch.stack([key[0], value[0]]).permute(2, 0, 1, 3)  # token, key or value, head, channel
-    store = plan.stores.get(module.layer_idx)
-    if store is None or len(store) < plan.capacity:
-        grown = fresh.new_empty(plan.capacity, *fresh.shape[1:])
-        if store is not None:
-            grown[: len(store)] = store
-        store = plan.stores[module.layer_idx] = grown
-    store[plan.slots] = fresh
-    outputs = []
-    for group in plan.groups:
-        visible = group.visible
-        if window := options.get("sliding_window"):
-            visible = visible & (plan.positions[group.queries, None] - group.key_positions < window)
-        keys, values = store.index_select(0, group.slots).permute(1, 2, 0, 3)
-        outputs.append(
-            torch.nn.functional.scaled_dot_product_attention(
-                query[:, :, group.queries], keys[None], values[None], visible, scale=options["scaling"], enable_gqa=True
-            )
-        )
-    return torch.cat(outputs, dim=2).transpose(1, 2), None
-
-
 class PackedRunner:
     """Computes each distinct prefix once and fills every pass with tokens from many sequences."""
 
     def __init__(self, model: Any) -> None:
-        AttentionInterface.register(_ATTENTION, _attend)
+        AttentionInterface.register(_ATTENTION, attend)
         model.set_attn_implementation(_ATTENTION)
         config = model.config
         heads = getattr(config, "num_key_value_heads", config.num_attention_heads)
@@ -132,7 +88,7 @@ class PackedRunner:
             position_ids=packed[2:],
             use_cache=False,
             logits_to_keep=torch.tensor(list(ends.values()) or [0], device=self._model.device),
-            packed=_Pass(self._stores, self._tree.capacity, packed[1], packed[2], groups),
+            packed=Pass(self._stores, self._tree.capacity, packed[1], packed[2], groups),
         ).logits[0]
         return dict(zip(ends, logits.float().cpu(), strict=False))
 
@@ -151,7 +107,7 @@ def _similar(work: list[tuple[Sequence, int]]) -> list[list[tuple[Sequence, int]
     return runs
 
 
-def _group(members: list[tuple[Sequence, int]], queries: slice, device: torch.device) -> _Group:
+def _group(members: list[tuple[Sequence, int]], queries: slice, device: torch.device) -> Group:
     slots, columns = torch.tensor([slot for sequence, _ in members for slot in sequence.slots]).unique(
         return_inverse=True
     )
@@ -162,7 +118,7 @@ def _group(members: list[tuple[Sequence, int]], queries: slice, device: torch.de
         mask = torch.zeros(len(own) - start, len(slots), dtype=torch.bool)
         mask[:, own] = torch.arange(start, len(own))[:, None] >= torch.arange(len(own))
         masks.append(mask)
-    return _Group(queries, slots.to(device), torch.cat(masks).to(device), key_positions.to(device))
+    return Group(queries, slots.to(device), torch.cat(masks).to(device), key_positions.to(device))
 
 
 class PlainRunner:

@@ -1,12 +1,12 @@
 """Expand, score, select: the loop of APE, OPRO, APE-OPRO and ProTeGi."""
 
 from abc import abstractmethod
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar
 
 from ...errors import check_choice, check_count
 from .candidate import Candidate
 from .estimate import Work
-from .optimizer import Optimizer
+from .rewriter import Rewriter
 from .run import Run
 from .selectors import SELECTORS, Selector
 from .setup import Setup
@@ -14,42 +14,21 @@ from .setup import Setup
 BEAM = 3
 
 
-class BeamSearch(Optimizer):
-    """Subclass this and write `propose`. Other arguments are those of `Optimizer`.
+class BeamSearch(Rewriter):
+    """Subclass this and write `propose`. Other arguments are those of `Rewriter`.
 
     Args:
-        depth: Rounds.
         breadth: Candidates a round. The best three go on.
         selector: "race", "halving", "ucb" or "full", or a function like them.
-        guards: Whether to reject instructions that are too long or copy a training row, and to stop at a perfect
-            score.
-        max_chars: The longest instruction. By default the seed's length, plus 1,200, plus 100 a label.
     """
 
     parents_compete = True
     published: ClassVar[dict[str, Any]] = {"depth": 10, "breadth": 10, "selector": "full", "metric": "macro_f1"}
 
-    def __init__(
-        self,
-        *,
-        depth: int = 5,
-        breadth: int = 5,
-        selector: str | Selector = "race",
-        guards: bool = True,
-        max_chars: int | None = None,
-        **common: Any,
-    ) -> None:
+    def __init__(self, *, breadth: int = 5, selector: str | Selector = "race", **common: Any) -> None:
         super().__init__(**common)
-        self.depth = check_count("depth", depth)
         self.breadth = check_count("breadth", breadth)
         self.selector = selector if callable(selector) else check_choice("selector", selector, SELECTORS)
-        self.guards = guards
-        self.max_chars = None if max_chars is None else check_count("max_chars", max_chars)
-
-    @classmethod
-    def as_published(cls, **overrides: Any) -> Self:
-        """The paper's algorithm and settings."""
-        return cls(**{**cls.published, "guards": False, **overrides})
 
     @abstractmethod
     def propose(self, run: Run, beam: list[Candidate]) -> list[Candidate]:

@@ -12,7 +12,7 @@ import dspy
 from dspy.teleprompt import Teleprompter
 
 from ...errors import BudgetError, DataError, check_count
-from ...lms.budget import DEFAULT_BUDGET, Budget, Stopped
+from ...lms.budget import DEFAULT_BUDGET, Budget, Stopped, check_budget
 from ...lms.cost import Tally, dollars
 from ...lms.journal import Journal, digest
 from ...lms.ledger import Ledger
@@ -33,7 +33,7 @@ from .metric import Metric, MetricLike, check_metric
 from .reporting import report_of, report_of_groups
 from .run import Run
 from .setup import Setup
-from .student import Student
+from .student import Student, check_student
 
 Rows = Sequence[dspy.Example]
 
@@ -75,12 +75,10 @@ class Optimizer(Teleprompter, ABC):
         label_field: str | None = None,
         progress: bool | None = None,
     ) -> None:
-        if not isinstance(budget, Budget | None):
-            raise DataError(f"budget must be a Budget, such as Budget(usd=1); got {budget!r}")
         self.prompt_model = prompt_model and require_lm(prompt_model)
         self.metric = check_metric(metric)
         self.label_shares = None if label_shares is None else dict(label_shares)
-        self.budget = budget if budget and budget != Budget() else DEFAULT_BUDGET
+        self.budget = DEFAULT_BUDGET if (caps := check_budget(budget)) == Budget() else caps
         self.seed = check_count("seed", seed, 0)
         self.num_threads = check_count("num_threads", num_threads)
         self.run_dir = run_dir
@@ -180,7 +178,7 @@ class Optimizer(Teleprompter, ABC):
         }
 
     def _setup(self, program: dspy.Module, trainset: Rows, valset: Rows, label_shares: Any) -> Setup:
-        gold = Student(program, [*trainset, *valset], self.label_field).reader.gold[: len(trainset)]
+        gold = LabelReader(check_student(program), [*trainset, *valset], self.label_field).gold[: len(trainset)]
         if not trainset:
             raise DataError("there are no rows to train on")
         trainset, valset, notices = self.divide(numbered(trainset), numbered(valset), gold)
@@ -199,18 +197,18 @@ class Optimizer(Teleprompter, ABC):
             sizes=sizes,
             seed=self.seed,
             threads=self.num_threads,
+            guards=self.guards,
             max_chars=max_chars if self.guards else None,
             reply_tokens=own_limit or (max_chars // 3 if self.guards else 4096),
             warnings=tuple(notices),
         )
 
     def _check_budget(self, setups: list[Setup], needed: Tally) -> None:
-        with Ledger(self.budget) as ledger:
-            for setup in setups:
-                for lm in [*setup.student.lms, *[setup.prompt_model] * bool(self.least_work.proposals)]:
-                    ledger.track(lm)
-                passes = self.least_work.passes * len(setup.choosing) / len(setup.student.rows)
-                needed = needed.plus(setup.sizes.of(self.least_work._replace(passes=passes), TYPICAL))
+        for setup in setups:
+            for lm in [*setup.student.lms, *[setup.prompt_model] * bool(self.least_work.proposals)]:
+                self.budget.check_priced(lm)
+            passes = self.least_work.passes * len(setup.choosing) / len(setup.student.rows)
+            needed = needed.plus(setup.sizes.of(self.least_work._replace(passes=passes), TYPICAL))
         if cap := self.budget.exceeded_by(needed) or ("seconds=0" if self.budget.seconds == 0 else None):
             money = f", {dollars(needed.usd)}" if needed.usd else ""
             raise BudgetError(

@@ -61,7 +61,7 @@ class Run:
         self._prompt_model = ledger.track(setup.prompt_model)
         self._asked = 0
         self._row_cost = setup.sizes.row()
-        self._racing: list[Candidate] = []
+        self._to_complete: Candidate | None = None
 
     @property
     def best(self) -> Candidate:
@@ -85,7 +85,7 @@ class Run:
     def rounds(self, depth: int) -> Iterator[int]:
         """1, 2, ... `depth`, or fewer if a score cannot be bettered."""
         for number in range(1, depth + 1):
-            if self.setup.max_chars and self.board.metric.is_builtin and (self.board.score(self.best) or 0) > 1 - 1e-9:
+            if self.setup.guards and self.board.metric.is_builtin and (self.board.score(self.best) or 0) > 1 - 1e-9:
                 self.stop_reason = "perfect"
                 return
             self.round += 1
@@ -170,12 +170,12 @@ class Run:
         return child
 
     def objection(self, text: str, max_chars: int | None) -> str | None:
-        """Why written text may not go into a prompt. Without a limit, the guards are off."""
+        """Why written text may not go into a prompt."""
         if len(text) < _SHORTEST_INSTRUCTION:
             return "too short"
         if max_chars and len(text) > max_chars:
             return "too long"
-        return "copies a training row" if max_chars and self._copy_guard.copies(text) else None
+        return "copies a training row" if self.setup.guards and self._copy_guard.copies(text) else None
 
     @cached_property
     def _copy_guard(self) -> CopyGuard:
@@ -184,17 +184,17 @@ class Run:
 
     def select(self, selector: Selector, new: list[Candidate], beam: list[Candidate], keep: int) -> list[Candidate]:
         """The next beam. If the budget ends first, what is left of it completes the most promising scores."""
-        self._racing = new
+        self._to_complete = next(iter(new), None)
         try:
             return select(selector, self.board, new, beam, keep, self.rng)
         except Stopped:
-            self._racing = []
+            self._to_complete = None
             if not self.ledger.stop:
                 for candidate in self.board.leaders(new, self.board.rows):
                     self.board.play([candidate])
             raise
         finally:
-            self._racing = []
+            self._to_complete = None
 
     def mistakes(self, candidate: Candidate, wanted: int) -> list[int]:
         """Up to `wanted` random training rows that the candidate gets wrong, paying for few new answers."""
@@ -219,11 +219,11 @@ class Run:
         return "\n\n".join(blocks)
 
     def _answers(self, pairs: list[Pair]) -> Iterator[Answer]:
-        """Ask the task model. Mid-selection, enough is kept back to complete one candidate afterwards."""
-        unfinished = [len(self.board.missing([candidate])) for candidate in self._racing[:1]]
-        asked_of_first = sum(candidate in self._racing[:1] for candidate, _ in pairs)
-        is_last_step = not self._racing or len({candidate for candidate, _ in pairs}) == 1
-        planned = self._row_cost.times(len(pairs) + (0 if is_last_step else unfinished[0] - asked_of_first))
+        """Ask the task model. While rivals share a step, enough is kept back to complete one of them afterwards."""
+        needed = set(pairs)
+        if self._to_complete and len({candidate for candidate, _ in pairs}) > 1:
+            needed.update(self.board.missing([self._to_complete]))
+        planned = self._row_cost.times(len(needed))
         if self.round and not self.allowance.affords(planned):
             raise self.allowance.refusal(planned)
         self._enter("score")

@@ -13,8 +13,7 @@ from .student import Student
 class Setup:
     """`train` and `choosing` index the student's rows; they are the same rows unless there is a validation set.
 
-    `max_chars` limits a proposed instruction. None turns off that limit, the check for copied rows, and stopping at
-    a perfect score.
+    With `guards`, a proposed instruction may not exceed `max_chars` or copy a row, and a perfect score ends the search.
     """
 
     student: Student
@@ -25,6 +24,7 @@ class Setup:
     sizes: Sizes
     seed: int
     threads: int
+    guards: bool
     max_chars: int | None
     reply_tokens: int
     warnings: tuple[str, ...] = ()

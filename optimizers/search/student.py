@@ -17,14 +17,18 @@ _SHOWN_CHARS = 700
 _DEFAULT_INSTRUCTIONS = ("Classify the text.", "Given the fields `")
 
 
+def check_student(program: dspy.Module) -> dspy.Module:
+    if not isinstance(program, dspy.Module) or not program.predictors():
+        raise DataError(f"the student must be a DSPy module with a predictor to compile, got {program!r}")
+    if isinstance(getattr(program, "report", None), dspy.Module):
+        raise DataError("the student has a sub-module named 'report', where the compile's report goes; rename it")
+    return program
+
+
 class Student:
     """Never changes the program that it is given."""
 
     def __init__(self, program: dspy.Module, rows: Sequence[dspy.Example], label_field: str | None) -> None:
-        if not isinstance(program, dspy.Module) or not program.predictors():
-            raise DataError(f"the student must be a DSPy module with a predictor to compile, got {program!r}")
-        if isinstance(getattr(program, "report", None), dspy.Module):
-            raise DataError("the student has a sub-module named 'report', where the compile's report goes; rename it")
         self.program, self.rows = program, rows
         self.reader = LabelReader(program, rows, label_field)
         if unoffered := self.reader.unoffered:
