@@ -66,7 +66,9 @@ def models(stream=""):
     engine = StoredEngine(local, stream)
     return (
         with_price(dspy.LM(local.model, engine=engine, cache=False), input=0.15, output=0.60),
-        with_price(dspy.LM(local.model, engine=engine, cache=False, temperature=1.0, max_tokens=450), input=2, output=8),
+        with_price(
+            dspy.LM(local.model, engine=engine, cache=False, temperature=1.0, max_tokens=450), input=2, output=8
+        ),
     )
 
 

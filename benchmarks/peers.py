@@ -14,7 +14,7 @@ from sklearn.preprocessing import FunctionTransformer
 
 from labelwright import Budget, Ledger
 from labelwright.optimizers import Calibrate, CodebookSearch
-from labelwright.optimizers.codebook_search import STEPS
+from labelwright.optimizers.codebook_search import DEFAULT_STEPS, STEPS
 from labelwright.studies.cells import compile_peer
 from labelwright.studies.intervals import paired_gain
 from labelwright.studies.peers import PEERS
@@ -62,7 +62,7 @@ def run(method, each, seed, stream, gepa_usd):
             program = Calibrate(**common).compile(program, trainset=each.train)
         if family == "CodebookSearch":
             program = CodebookSearch(
-                steps=[step for step in STEPS if f"no {step}" not in method],
+                steps=[s for s in STEPS if f"with {s}" in method or (s in DEFAULT_STEPS and f"no {s}" not in method)],
                 label_shares=each.shares if "label shares" in method else None,
                 budget=gepa_usd and Budget(usd=gepa_usd / 4 if "quarter" in method else gepa_usd),
                 seed=seed,
@@ -101,7 +101,10 @@ if __name__ == "__main__":
     arguments.add_argument("--sets", nargs="+", default=list(SEEDS))
     arguments.add_argument("--seeds", type=int, default=3, help="at most this many for a set")
     arguments.add_argument(
-        "--methods", nargs="+", default=BASELINES + AFTER_GEPA, help='also ablations, such as "CodebookSearch, no rules"'
+        "--methods",
+        nargs="+",
+        default=BASELINES + AFTER_GEPA,
+        help='also ablations, such as "CodebookSearch, with rules"',
     )
     arguments.add_argument("--spare", type=int, help="score on this many spare training rows, to make design choices")
     options = arguments.parse_args()

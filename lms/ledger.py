@@ -103,29 +103,38 @@ class Ledger:
                 if self._in_flight:
                     return False
                 raise self.halt(self.out_of(cap))
-            self.journal.write(account, self._spent[account].plus(worst), self.seconds)
-            self._book(account, worst)
             self._in_flight += 1
-            return True
+            self._book(account, worst)
+        try:
+            self.journal.write()
+        except BaseException:
+            with self._lock:
+                self._in_flight -= 1
+                self._book(account, Tally().minus(worst))
+            raise
+        return True
 
     def settle(self, account: Account, worst: Tally, actual: Tally, reply: tuple[str, Any] | None = None) -> None:
         with self._lock:
             self._in_flight -= 1
-            self._book(account, actual.minus(worst))
-            self.keep(account, reply)
+            self._book(account, actual.minus(worst), reply)
+        self.journal.write()
 
-    def keep(self, account: Account, reply: tuple[str, Any] | None) -> None:
+    def keep(self, account: Account, reply: tuple[str, Any]) -> None:
+        """Store a reply that cost nothing."""
         with self._lock:
-            self.journal.write(account, self._spent[account], self.seconds, reply)
+            self._book(account, Tally(), reply)
+        self.journal.write()
 
     def use(self, account: Account, listed: Tally) -> None:
         """Add an answer to the list-price bill."""
         with self._lock:
             self._listed[account] = self._listed[account].plus(listed)
 
-    def _book(self, account: Account, change: Tally) -> None:
+    def _book(self, account: Account, change: Tally, reply: tuple[str, Any] | None = None) -> None:
         self._spent[account] = self._spent[account].plus(change)
         self._total = self._total.plus(change)
+        self.journal.note(account, self._spent[account], self.seconds, reply)
 
     def __enter__(self) -> Self:
         return self

@@ -43,7 +43,7 @@ class Router(dspy.Module, BulkPredictions):
 
     def file_state(self) -> dict[str, Any]:
         groups = {name: classifier.dump_state() for name, classifier in self.classifiers.items()}
-        return {"format": saved.ROUTER, "version": saved.VERSION, "groups": groups}
+        return {"format": saved.ROUTER, "version": max(each["version"] for each in groups.values()), "groups": groups}
 
     def load(
         self, path: str | os.PathLike[str], allow_pickle: bool = False, allow_unsafe_lm_state: bool = False

@@ -21,7 +21,8 @@ from .codebook import Codebook
 if TYPE_CHECKING:
     from .classifier import Classifier
 
-VERSION = 1
+VERSION = 2
+"""The newest that can be read. A file carries the oldest version that can hold it: 2 only if it has a mix."""
 CLASSIFIER, ROUTER = "labelwright.classifier", "labelwright.router"
 _GENERATION_SETTINGS = {"temperature", "max_tokens", "top_p", "top_k", "seed", "stop", "reasoning_effort"}
 
@@ -49,6 +50,7 @@ class _Calibration(_Strict):
     temperature: Annotated[FiniteFloat, Field(gt=0)]
     offsets: dict[str, FiniteFloat]
     review_below: FiniteFloat | None
+    mix: dict[str, dict[str, FiniteFloat]] = {}
 
 
 class State(_Strict):
@@ -76,7 +78,7 @@ def state_of(classifier: "Classifier") -> dict[str, Any]:
     book, fit = classifier.codebook, classifier.calibration
     return {
         "format": CLASSIFIER,
-        "version": VERSION,
+        "version": 2 if fit and fit.mix else 1,
         "model": classifier.compiled_for,
         "instructions": classifier.instructions,
         # A list keeps its order through tools that sort an object's keys.
@@ -85,7 +87,7 @@ def state_of(classifier: "Classifier") -> dict[str, Any]:
         "examples": [_example(demo) for demo in classifier.demos if as_text(demo.get("label"))],
         **{name: getattr(book, name) for name in _SWITCHES},
         "settings": {name: value for name, value in classifier.config.items() if name in _GENERATION_SETTINGS},
-        "calibration": fit and asdict(fit),
+        "calibration": fit and {name: value for name, value in asdict(fit).items() if value or name != "mix"},
     }
 
 
@@ -114,6 +116,9 @@ def parse(state: Any) -> State:
         raise SavedFileError(f"damaged at {'.'.join(map(str, first['loc']))}: {first['msg']}") from None
     if unknown := parsed.settings.keys() - _GENERATION_SETTINGS:
         raise SavedFileError(f"damaged at settings: {some(sorted(unknown))} cannot be set from a file")
+    mix = parsed.calibration.mix if parsed.calibration else {}
+    if names := {other for weights in mix.values() for other in weights} - mix.keys():
+        raise SavedFileError(f"damaged at calibration.mix: there is no entry for {some(sorted(names))}")
     return parsed
 
 

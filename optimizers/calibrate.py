@@ -14,20 +14,21 @@ from ..modules.programs import clone
 from ..tasks.metrics import Floats
 from .search.candidate import Answer, Candidate
 from .search.estimate import Work
-from .search.fitting import Codes, Recipe, review_threshold, rows_needed
+from .search.fitting import MOST_MIXED, Codes, Fit, Recipe, review_threshold, rows_needed
 from .search.optimizer import Optimizer
 from .search.run import Run
 from .search.setup import Setup
 
-_PENALTIES = (0.3, 1.0, 3.0)
+_PENALTIES, _MIX_PENALTIES = (0.3, 1.0, 3.0), (0.25, 1.0)
 _FEWEST_ROWS = 10
 _REVIEW_ALL = 2.0
 
 
 class Calibrate(Optimizer):
-    """Fits a temperature and an offset for each label to one pass over the rows. The prompt does not change.
+    """Corrects the model's label probabilities, from one pass over the rows. The prompt does not change.
 
-    Use it last, after any other teleprompter or none. Offsets are kept only if cross-validation says that they help.
+    It fits a temperature, an offset for each label, and a mix in which each label's probability moves the others'.
+    Each is kept only if cross-validation says that it helps. Use it last, after any other teleprompter or none.
     Other arguments are those of `Optimizer`.
 
     Args:
@@ -108,27 +109,36 @@ def calibrated(run: Run, source: Candidate, precision: float | None) -> Candidat
     shift = _shift(gold, weights, len(labels))
     plain = Recipe(None)
     recipes = [Recipe(penalty, shift) for penalty in _PENALTIES] + [Recipe(None, shift)] * bool(shift.any())
-    recipe, fitted = min(((each, each.cross_validate(logs, gold)) for each in recipes), key=lambda p: log_loss(p[1]))
-    given, unmoved = answers_from(fitted, keep_labels=False), plain.cross_validate(logs, gold)
-    if log_loss(fitted) >= log_loss(unmoved) or score(given) < score(answers):
-        recipe, given = plain, answers_from(unmoved, keep_labels=True)
+    recipes += [Recipe(0.5, shift, penalty) for penalty in _MIX_PENALTIES if len(labels) <= MOST_MIXED]
+    unmoved = plain.cross_validate(logs, gold)
+    recipe, given = plain, answers_from(unmoved, keep_labels=True)
+    for each, fitted in sorted(((r, r.cross_validate(logs, gold)) for r in recipes), key=lambda p: log_loss(p[1])):
+        moved = answers_from(fitted, keep_labels=False)
+        if log_loss(fitted) < log_loss(unmoved) and score(moved) >= score(answers):
+            recipe, given = each, moved
+            break
     fit = recipe.fit(logs, gold)
     keeps_temperature = recipe is not plain or log_loss(unmoved) < float(-weights @ logs[np.arange(len(gold)), gold])
     if not keeps_temperature:
         given = answers_from(logs, keep_labels=True)
-    run.note(
-        "calibration", "offsets kept" if recipe is not plain else "offsets did not help in cross-validation", source
-    )
+    kept = "offsets kept" if fit.mix is None else "offsets and mix kept"
+    run.note("calibration", kept if recipe is not plain else "offsets did not help in cross-validation", source)
     calibration = Calibration(
         model=run.student.lms[run.target].model,
         prompt=run.student.build(source.parts).predictors()[run.target].current_prompt().fingerprint,
         temperature=round(fit.temperature, 4) if keeps_temperature else 1.0,
         offsets={} if recipe is plain else dict(zip(labels, fit.offsets.round(4).tolist(), strict=True)),
+        mix=_mix_table(fit, labels),
         review_below=precision and _threshold(run, given, rows, weights, precision),
     )
     result = run.variant(source, "calibration", calibration=calibration)
     result.spent, board.answers[result] = run.allowance.used, given
     return result
+
+
+def _mix_table(fit: Fit, labels: list[str]) -> dict[str, dict[str, float]]:
+    columns = [] if fit.mix is None else fit.mix.T.round(5).tolist()
+    return {label: dict(zip(labels, column, strict=True)) for label, column in zip(labels, columns, strict=False)}
 
 
 def _shift(gold: Codes, weights: Floats, labels: int) -> Floats:

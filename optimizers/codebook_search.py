@@ -2,6 +2,7 @@
 
 from collections.abc import Collection
 from dataclasses import replace
+from itertools import chain
 from typing import Any
 
 import dspy
@@ -9,30 +10,33 @@ import dspy
 from ..errors import DataError, check_choice, check_count
 from ..lms.cost import Tally
 from ..modules.classifier import Classifier
+from ..modules.codebook import Codebook
 from .calibrate import Calibrate, calibrated
 from .codebook import definitions, examples, rules
 from .codebook.judge import Judge
+from .search.candidate import Candidate
 from .search.estimate import TYPICAL, Work
 from .search.run import Run
 from .search.setup import Setup
 
-STEPS = ("framing", "definitions", "rules", "examples", "calibration")
+STEPS = ("examples", "definitions", "framing", "rules", "calibration")
+DEFAULT_STEPS = ("examples", "definitions", "calibration")
 _GLANCE_ROWS = 16
 _DEFINITION_BYTES = 90
 _PATIENCE = 2
 
 
 class CodebookSearch(Calibrate):
-    """Writes a codebook that a person can read and edit: definitions, tie-break rules and examples, then calibrates.
+    """Writes a codebook that a person can read and edit, with examples and definitions, and then calibrates it.
 
-    Use it first, for any `Classifier`. Under a small budget the examples and the calibration are paid for before the
-    rest. Other arguments are those of `Calibrate`.
+    Use it first, for any `Classifier`. Steps run in the order of what they usually gain, so a small budget goes to
+    the examples and the calibration. Other arguments are those of `Calibrate`.
 
     Args:
-        depth: The most tie-break rules to try. It stops after two in a row that do not pay.
-        max_prompt_tokens: Examples are added only while the prompt stays within this, at 4 bytes a token.
+        depth: The most tie-break rules that the step "rules" tries. It stops after two in a row that do not pay.
+        max_prompt_tokens: Examples are shown only while the prompt stays within this, at 4 bytes a token.
         max_demos: The most examples. 0 keeps training text out of the prompt and the saved file.
-        steps: Which of "framing", "definitions", "rules", "examples" and "calibration" to run.
+        steps: Which of "examples", "definitions", "framing", "rules" and "calibration" to run.
     """
 
     least_work = Work(passes=2)
@@ -43,7 +47,7 @@ class CodebookSearch(Calibrate):
         depth: int = 5,
         max_prompt_tokens: int = 1500,
         max_demos: int | None = None,
-        steps: Collection[str] = STEPS,
+        steps: Collection[str] = DEFAULT_STEPS,
         **common: Any,
     ) -> None:
         super().__init__(**common)
@@ -57,19 +61,23 @@ class CodebookSearch(Calibrate):
             raise DataError("CodebookSearch compiles a Classifier; for other programs use APEOPRO, ProTeGi or AMPO")
         return super().prepare(student)
 
+    def _settings(self) -> dict[str, Any]:
+        """Replies are stored by request, so one run folder serves any choice of steps."""
+        return {**super()._settings(), "steps": sorted(STEPS)}
+
     def search(self, run: Run) -> None:
         judge, run.chosen = Judge(run), run.seed
         # With options, the letters mean something else in every row, so there is nothing to define or tell apart.
         has_fixed_meanings = run.student.rows[0].get("options") is None
         try:
+            if "examples" in self.steps:
+                self._add_examples(run, judge)
             if "definitions" in self.steps and has_fixed_meanings:
                 self._define(run, judge)
             if "framing" in self.steps:
                 self._reframe(run, judge)
             if "rules" in self.steps and has_fixed_meanings:
                 self._add_rules(run, judge)
-            if "examples" in self.steps:
-                self._add_examples(run, judge)
         finally:
             self._finish(run)
 
@@ -83,21 +91,28 @@ class CodebookSearch(Calibrate):
             if run.board.ranked([run.seed, run.chosen])[0] is not run.seed:
                 return
 
-    def _can_spare(self, run: Run, planned: Tally) -> bool:
-        """Whether a step fits and still leaves enough to try the examples."""
-        growth = self._example_bytes(run) * ("examples" in self.steps)
-        reserve = run.pass_cost(growth) if growth else Tally()
-        if not (fits := run.allowance.affords(planned.plus(reserve))):
+    def _begin_step(self, run: Run, planned: Tally) -> bool:
+        if not (fits := run.allowance.affords(planned)):
             run.stop_reason = "budget"
         run.round += fits
         return fits
 
-    def _room(self, run: Run) -> float:
-        return max(0.0, self.max_prompt_tokens * TYPICAL - len(run.student.prompt(run.best.parts).encode()))
+    def _edited(self, run: Run, origin: str, codebook: Codebook) -> Candidate:
+        """The best candidate with another codebook, less the examples that then no longer fit."""
+        part = replace(run.best.parts[0], codebook=codebook)
+        excess = len(run.student.prompt([part]).encode()) - self.max_prompt_tokens * TYPICAL
+        return run.variant(run.best, origin, codebook=codebook, **examples.fewer(run, part, excess))
 
-    def _example_bytes(self, run: Run) -> float:
-        sizes = [examples.size_of(run, row) for row in run.train if row not in run.board.failed]
-        return min(self._room(run), sum(sizes) * 0.4) if self.max_demos != 0 else 0
+    def _add_examples(self, run: Run, judge: Judge) -> None:
+        run.round += 1
+        most = len(run.train) if self.max_demos is None else self.max_demos
+        room = self.max_prompt_tokens * TYPICAL - len(run.student.prompt(run.best.parts).encode())
+        layers = examples.choose(run, run.best, room, most)
+        while layers and not run.allowance.affords(run.pass_cost(size := examples.size_of(run, *chain(*layers)))):
+            layers, run.stop_reason = examples.choose(run, run.best, size * 0.8, most), "budget"
+        if layers:
+            shown = run.variant(run.best, "examples", **examples.showing(run, layers))
+            run.chosen = judge.better(run.best, shown, sureness=0)
 
     def _define(self, run: Run, judge: Judge) -> None:
         sizes = run.setup.sizes
@@ -106,16 +121,17 @@ class CodebookSearch(Calibrate):
         )
         growth = sizes.labels * _DEFINITION_BYTES
         drafting = sizes.proposal(shown + 500, growth)._replace(calls=1 + sizes.labels // definitions.LABELS_A_CALL)
-        if self._can_spare(run, drafting.plus(run.pass_cost(growth))) and (
-            drafted := definitions.with_definitions(run, run.best)
+        if self._begin_step(run, drafting.plus(run.pass_cost(growth))) and (
+            drafted := definitions.draft(run, run.best)
         ):
-            run.chosen = judge.better(run.best, drafted[0], sureness=0.5, written_from=drafted[1])
+            defined = self._edited(run, "definitions", drafted[0])
+            run.chosen = judge.better(run.best, defined, sureness=1, written_from=drafted[1])
 
     def _reframe(self, run: Run, judge: Judge) -> None:
         book = run.best.parts[0].codebook
         assert book is not None
         rows = run.board.rows[:_GLANCE_ROWS]
-        if not self._can_spare(run, run.pass_cost().times(1 + 2 * len(rows) / len(run.board.rows))):
+        if not self._begin_step(run, run.pass_cost().times(1 + 2 * len(rows) / len(run.board.rows))):
             return
         books = [
             replace(book, framing="system" if book.framing == "user" else "user"),
@@ -132,24 +148,26 @@ class CodebookSearch(Calibrate):
         failures = 0
         while len(tried) < self.depth and failures < _PATIENCE:
             pair = rules.costliest_confusion(run, run.best, tried)
-            if not pair or not self._can_spare(run, run.setup.sizes.proposal(1200, 200).plus(run.pass_cost(200))):
+            if not pair or not self._begin_step(run, run.setup.sizes.proposal(1200, 200).plus(run.pass_cost(200))):
                 return
             tried.add(pair)
-            before, run.chosen = run.best, rules.with_rule(run, judge, run.best, pair)
+            before = run.best
+            if drafted := rules.draft(run, before, pair):
+                edited = self._edited(run, "rule", drafted[0])
+                edited.problem = edited.problem or run.objection(drafted[0].rules[-1], rules.MAX_CHARS)
+                affected = rules.affected_rows(run, before, pair, drafted[1])
+                if not edited.problem and judge.glance(edited, affected) > judge.glance(before, affected):
+                    run.chosen = judge.better(before, edited, sureness=1.5, written_from=drafted[1])
             failures = failures + 1 if run.best is before else 0
 
-    def _add_examples(self, run: Run, judge: Judge) -> None:
-        run.round += 1
-        room = self._room(run)
-        while room > 100 and not run.allowance.affords(run.pass_cost(min(room, self._example_bytes(run)))):
-            room, run.stop_reason = room * 0.8, "budget"
-        most = len(run.train) if self.max_demos is None else self.max_demos
-        if shown := examples.with_examples(run, run.best, room, most):
-            run.chosen = judge.better(run.best, shown, sureness=0)
-
     def work(self, setup: Setup) -> tuple[Work, Work]:
-        sizes, share = setup.sizes, len(setup.choosing) / setup.sizes.rows
-        passes = 4 + 2 * min(1, _GLANCE_ROWS / len(setup.choosing)) + self.depth
-        growth = sizes.labels * _DEFINITION_BYTES * 1.5 + self.max_prompt_tokens * TYPICAL / passes
+        sizes, share, steps = setup.sizes, len(setup.choosing) / setup.sizes.rows, set(self.steps)
+        framing, rules_ = "framing" in steps, self.depth * ("rules" in steps)
+        later = ("definitions" in steps) + framing * (1 + 2 * min(1, _GLANCE_ROWS / len(setup.choosing))) + rules_
+        shown = min(self.max_prompt_tokens * TYPICAL, sizes.rows * (sizes.row_bytes + 40) / 2) * ("examples" in steps)
+        growth = (shown * (1 + later) + sizes.labels * _DEFINITION_BYTES * 1.5 * later) / (2 + later)
         listing = 500 + definitions.LABELS_A_CALL * definitions.ROWS_SHOWN * min(sizes.row_bytes + 30, 200)
-        return Work(2 * share), Work(passes * share, 2 + sizes.labels / 2 + self.depth, growth, listing, 800)
+        proposals = (2 + sizes.labels / 2) * ("definitions" in steps) + rules_
+        return Work((1 + bool(steps - {"calibration"})) * share), Work(
+            (2 + later) * share, proposals, growth, listing, 800
+        )

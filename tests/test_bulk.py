@@ -8,6 +8,7 @@ import pandas as pd
 import pytest
 from conftest import model_flags, spawn
 from server import STALL, Error
+from tqdm import tqdm
 from world import LABELS
 
 from labelwright import Budget
@@ -149,3 +150,9 @@ def test_after_a_kill_it_goes_on(echo, saved):
     second.communicate()
     table = pd.read_csv("in.labelled.csv")
     assert second.returncode == 0 and list(table.new_predicted_label) == LABELS * 100 and 400 <= echo.calls <= 408
+
+
+def test_a_progress_bar_survives_dspy_clearing_tqdms_own(echo, program, monkeypatch):
+    place = tqdm._get_free_pos.__func__
+    monkeypatch.setattr(tqdm, "_get_free_pos", classmethod(lambda *given: tqdm._instances.clear() or place(*given)))
+    assert len(program.predict_many(["boat"], progress=False)) == 1

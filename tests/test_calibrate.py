@@ -10,11 +10,12 @@ import pytest
 from server import Reply
 from world import CLUES, LABELS, SEED, World, rows
 
-from labelwright import Budget, Classifier, evaluate
+from labelwright import Budget, Classifier, evaluate, load
 from labelwright.errors import DataError
+from labelwright.modules.calibration import Calibration
 from labelwright.optimizers import APE, Calibrate, CodebookSearch
 from labelwright.optimizers.codebook.definitions import read_definitions
-from labelwright.optimizers.search.fitting import review_threshold, rows_needed
+from labelwright.optimizers.search.fitting import Recipe, review_threshold, rows_needed
 from labelwright.optimizers.search.optimizer import CompileWarning
 
 
@@ -47,6 +48,39 @@ def test_offsets_undo_a_bias_in_one_pass(server):
 def test_offsets_that_do_not_help_are_not_kept(server, program):
     server.script = scorer(signal=1, noise=1)
     assert Calibrate().compile(program, trainset=rows(40)).calibration.offsets == {}
+
+
+def wavering(seen):
+    """Never names "hike", but gives it away by wavering between "food" and "museum"."""
+    rng = random.Random(seen.row)
+    scores = {name: rng.gauss(0, 0.3) for name in seen.schema["properties"]["label"]["enum"]}
+    for name in scores.keys() - {"hike"}:
+        scores[name] += 6 * (CLUES.get(name, "nap") in seen.row) + 6 * (
+            name in ("food", "museum") and "climb" in seen.row
+        )
+    weights = np.exp(list(scores.values()))
+    chances = dict(zip(scores, weights / weights.sum(), strict=True))
+    return Reply(json.dumps({"label": max(scores, key=scores.get)}), chances=chances)
+
+
+def test_a_mix_reads_the_models_mistakes_and_spares_the_catch_all(server, tmp_path):
+    server.script, program = wavering, Classifier(LABELS, catch_all="other")
+    compiled = Calibrate().compile(program, trainset=rows(8))
+    compiled.save(tmp_path / "saved.json")
+    loaded, held_out = load(tmp_path / "saved.json"), rows(start=20)
+    assert evaluate(program, held_out).accuracy == 0.75 and evaluate(loaded, held_out).accuracy == 1
+    assert loaded.calibration == compiled.calibration and loaded.calibration.mix["hike"]["food"] > 0
+    assert not any(loaded.calibration.mix["other"].values()) and loaded(text="Guests nap").label == "other"
+
+
+def test_a_saved_mix_gives_the_fitted_probabilities():
+    rng = np.random.default_rng(0)
+    logs = np.log(rng.dirichlet(np.ones(4), 30))
+    fit = Recipe(0.5, None, 0.25).fit(logs, (logs.argmax(1) + 1) % 3)
+    mix = {label: dict(zip(LABELS, column, strict=True)) for label, column in zip(LABELS, fit.mix.T, strict=True)}
+    saved = Calibration("", "", fit.temperature, dict(zip(LABELS, fit.offsets, strict=True)), mix=mix)
+    applied = [list(saved.apply(dict(zip(LABELS, np.exp(row), strict=True))).values()) for row in logs]
+    assert np.allclose(applied, np.exp(fit.apply(logs))) and fit.offsets[3] == 0
 
 
 def test_label_shares_move_the_offsets(server, program):
@@ -131,6 +165,22 @@ def test_examples_fit_their_limits(server, program):
     small = CodebookSearch(max_prompt_tokens=120).compile(program, trainset=rows(8))
     assert small.demos and len(small.prompt) <= 500
     assert "Outing" not in json.dumps(CodebookSearch(max_demos=0).compile(program, trainset=rows(8)).dump_state())
+
+
+@pytest.mark.filterwarnings("ignore:not calibrated")
+def test_definitions_take_the_place_of_examples_that_no_longer_fit(server, program):
+    world = World()
+    server.script = lambda seen: learns_from_examples(seen) if seen.row and "means" not in seen.head else world(seen)
+    compiled = CodebookSearch(max_prompt_tokens=110).compile(program, trainset=rows(8))
+    prompts = compiled.report.candidates.set_index("origin").prompt
+    assert 0 < prompts["definitions"].count("Text:") < prompts["examples"].count("Text:")
+    assert prompts.str.len().max() <= 440 + len("Examples:\n\n")
+
+
+def test_framing_is_tried_only_when_asked_for(server, program):
+    server.script = lambda seen: scorer(signal=4 * ("1. boat" in seen.head))(seen) if seen.row else "No idea."
+    assert CodebookSearch().compile(program, trainset=rows(8)).codebook.label_style == "hyphen"
+    assert CodebookSearch(steps=["framing"]).compile(program, trainset=rows(8)).codebook.label_style == "number"
 
 
 @pytest.mark.filterwarnings("ignore:not calibrated")

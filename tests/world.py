@@ -89,3 +89,19 @@ def always(text):
         return "".join(f"<{name}>{text}</{name}>" for name in _output_fields(seen))
 
     return script
+
+
+class Nowhere:
+    """An engine that passes requests on to a server. It has no address, so its run folders fit any port."""
+
+    supports_response_schema = True
+    supported_params = frozenset({"temperature", "max_tokens", "logprobs", "top_logprobs", "response_format"})
+
+    def __init__(self, server):
+        self._lm = server.lm()
+
+    def complete(self, request):
+        return self._lm(request)
+
+    def __deepcopy__(self, memo):
+        return self

@@ -1,1 +1,1 @@
-"""The steps of `CodebookSearch`. Each takes the best codebook so far, and returns it or a better one."""
+"""What the steps of `CodebookSearch` draft, and the judge of whether a draft pays."""

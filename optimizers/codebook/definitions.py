@@ -7,6 +7,7 @@ from dataclasses import replace
 import dspy
 
 from ...modules.answers import AnswerReader
+from ...modules.codebook import Codebook
 from ..search.candidate import Candidate
 from ..search.run import Run
 from .examples import rows_by_label
@@ -27,8 +28,8 @@ class Define(dspy.Signature):
     definitions: str = dspy.OutputField(desc="the definitions")
 
 
-def with_definitions(run: Run, current: Candidate) -> tuple[Candidate, set[int]] | None:
-    """`current` with drafted definitions, and the rows that they were written from. The user's own are kept."""
+def draft(run: Run, current: Candidate) -> tuple[Codebook, set[int]] | None:
+    """The codebook with drafted definitions, and the rows that they were written from. The user's own are kept."""
     book = current.parts[run.target].codebook
     assert book is not None
     shown = {label: rows[: min(ROWS_SHOWN, len(rows) // 2)] for label, rows in rows_by_label(run).items()}
@@ -49,8 +50,7 @@ def with_definitions(run: Run, current: Candidate) -> tuple[Candidate, set[int]]
     if not drafts:
         return None
     definitions = tuple(known[label] or drafts.get(label, "") for label in book.labels)
-    candidate = run.variant(current, "definitions", codebook=replace(book, definitions=definitions))
-    return candidate, {row for label in drafts for row in shown.get(label, [])}
+    return replace(book, definitions=definitions), {row for label in drafts for row in shown.get(label, [])}
 
 
 def _listing(run: Run, labels: list[str], shown: dict[str, list[int]]) -> str:

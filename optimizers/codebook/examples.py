@@ -1,17 +1,18 @@
 """Choosing training rows to show as examples."""
 
 from collections import defaultdict
+from typing import Any
 
 from ...modules.prompt import render_row
-from ..search.candidate import Candidate
+from ..search.candidate import Candidate, Part
 from ..search.run import Run
 
 _LAYERS = 4
 
 
-def size_of(run: Run, row: int) -> int:
-    """The bytes that showing a row adds to the prompt."""
-    return len(f"{render_row(run.student.rows[row])}\nLabel: {run.board.gold[row]}\n\n".encode())
+def size_of(run: Run, *rows: int) -> int:
+    """The bytes that showing the rows adds to the prompt."""
+    return sum(len(f"{render_row(run.student.rows[r])}\nLabel: {run.board.gold[r]}\n\n".encode()) for r in rows)
 
 
 def rows_by_label(run: Run) -> dict[str, list[int]]:
@@ -23,8 +24,8 @@ def rows_by_label(run: Run) -> dict[str, list[int]]:
     return groups
 
 
-def with_examples(run: Run, current: Candidate, room: float, most: int) -> Candidate | None:
-    """`current` with the rows that promise most for their size, a layer of one a label at a time.
+def choose(run: Run, current: Candidate, room: float, most: int) -> list[list[int]]:
+    """The rows that promise most for their size, in layers of one a label.
 
     A row promises more if the codebook gets it wrong. At most half of a label's rows are shown: the others stand in
     for them while they are scored, and judge whether the examples helped.
@@ -44,9 +45,21 @@ def with_examples(run: Run, current: Candidate, room: float, most: int) -> Candi
                 room, most = room - size_of(run, row), most - 1
         run.rng.shuffle(layer)
         layers += [layer] * bool(layer)
-    if not layers:
-        return None
-    shown = {row for layer in layers for row in layer}
-    spare = {gold[rows[0]]: next((row for row in rows if row not in shown), None) for rows in groups}
-    stand_ins = tuple(other for row in layers[0] if (other := spare[gold[row]]) is not None)
-    return run.variant(current, "examples", examples=tuple(map(tuple, layers)), stand_ins=stand_ins)
+    return layers
+
+
+def showing(run: Run, layers: list[list[int]]) -> dict[str, Any]:
+    """The fields of a `Part` that shows these layers."""
+    groups, shown = rows_by_label(run), {row for layer in layers for row in layer}
+    labels = [run.board.gold[row] for layer in layers[:1] for row in layer]
+    spare = (next((row for row in groups[label] if row not in shown), None) for label in labels)
+    return {"examples": tuple(map(tuple, layers)), "stand_ins": tuple(row for row in spare if row is not None)}
+
+
+def fewer(run: Run, part: Part, excess: float) -> dict[str, Any]:
+    """The same, for what is left of a part's examples once the last `excess` bytes of them are dropped."""
+    layers = [list(layer) for layer in part.examples]
+    while layers and excess > 0:
+        excess -= size_of(run, layers[-1].pop())
+        layers = [layer for layer in layers if layer]
+    return showing(run, layers)

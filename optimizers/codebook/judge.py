@@ -9,14 +9,14 @@ from ..search.candidate import Candidate
 from ..search.fitting import Recipe
 from ..search.run import Run
 
-_RECIPE = Recipe(penalty=1.0)
+_RECIPE = Recipe(penalty=0.5, mix_penalty=0.5)
 _FEWEST_ROWS = 10
 
 
 class Judge:
     """A row's merit is the gold label's probability, or without probabilities 1 if it is right and 0 if not.
 
-    The probability is taken after cross-validated calibration, so that a change gets no credit for what offsets
+    The probability is taken after cross-validated calibration, so that a change gets no credit for what calibration
     would fix for nothing. Its logarithm would let one mislabelled row outweigh ten others.
     """
 

@@ -1,13 +1,13 @@
-"""Adding a tie-break rule for the costliest confusion."""
+"""Drafting a tie-break rule for the costliest confusion."""
 
 from collections import defaultdict
 from dataclasses import replace
 
 import dspy
 
+from ...modules.codebook import Codebook
 from ..search.candidate import Candidate
 from ..search.run import Run
-from .judge import Judge
 
 MAX_CHARS = 300
 _ROWS_SHOWN = 2
@@ -35,8 +35,8 @@ def costliest_confusion(run: Run, current: Candidate, tried: set[frozenset[str]]
     return max(pairs, key=lambda pair: sum(losses[pair]), default=None)
 
 
-def with_rule(run: Run, judge: Judge, current: Candidate, pair: frozenset[str]) -> Candidate:
-    """Try a rule on the rows that it can affect, and on the rest only if it looks good there."""
+def draft(run: Run, current: Candidate, pair: frozenset[str]) -> tuple[Codebook, list[int]] | None:
+    """The codebook with one more rule, and the rows that it was written from."""
     board, book = run.board, current.parts[run.target].codebook
     assert book is not None
     answers = board.answers[current]
@@ -52,11 +52,10 @@ def with_rule(run: Run, judge: Judge, current: Candidate, pair: frozenset[str]) 
         "examples": "\n".join(f'"{run.student.show(row, 300)}" is {board.gold[row]}' for row in shown),
     }
     rule = " ".join(run.ask(dspy.Predict(TieBreak), [inputs], 0.0)[0].split())
-    if not rule:
-        return current
-    edited = run.variant(current, "rule", codebook=replace(book, rules=(*book.rules, rule)))
-    edited.problem = edited.problem or run.objection(rule, MAX_CHARS)
-    affected = [row for row in board.rows if row not in shown and {board.gold[row], answers[row].label} & pair]
-    if edited.problem or judge.glance(edited, affected) <= judge.glance(current, affected):
-        return current
-    return judge.better(current, edited, sureness=1.5, written_from=shown)
+    return (replace(book, rules=(*book.rules, rule)), shown) if rule else None
+
+
+def affected_rows(run: Run, current: Candidate, pair: frozenset[str], shown: list[int]) -> list[int]:
+    """Where a rule on the pair is tried first."""
+    gold, answers = run.board.gold, run.board.answers[current]
+    return [row for row in run.board.rows if row not in shown and {gold[row], answers[row].label} & pair]

@@ -1,4 +1,4 @@
-"""Fitting a temperature, label offsets and a review threshold to label probabilities."""
+"""Fitting a temperature, label offsets, a mix of labels and a review threshold to label probabilities."""
 
 import math
 from dataclasses import dataclass
@@ -12,7 +12,10 @@ Codes = NDArray[np.int64]
 
 _FOLDS = 5
 _CONFIDENCE = 0.95
-_TEMPERATURE_PENALTY = 0.5
+_TEMPERATURE_PENALTY, _MOST_LOG_TEMPERATURE = 0.5, 4
+_LEAST_VARIANCE = 0.25
+MOST_MIXED = 200
+"""Labels. A mix has a weight for every pair."""
 
 
 def _log_softmax(scores: Floats) -> Floats:
@@ -22,49 +25,72 @@ def _log_softmax(scores: Floats) -> Floats:
 
 @dataclass(frozen=True)
 class Fit:
+    """`mix` has a row for each label's log-probability, and a column for each score that it moves."""
+
     temperature: float
     offsets: Floats
+    mix: Floats | None = None
 
     def apply(self, logs: Floats) -> Floats:
-        return _log_softmax(logs / self.temperature + self.offsets)
+        return _log_softmax(logs / self.temperature + self.offsets + (0 if self.mix is None else logs @ self.mix))
 
 
 @dataclass(frozen=True)
 class Recipe:
-    """How to fit: the penalty on squared offsets (None for no offsets), and a shift that is added afterwards.
+    """How to fit.
 
-    The shift moves a fit from the training rows' label shares to those of traffic. It is known, so it is neither
-    fitted nor penalised.
+    Attributes:
+        penalty: On squared offsets; None for no offsets.
+        shift: Moves a fit from the training rows' label shares to those of traffic. It is known, so it is added
+            afterwards, and neither fitted nor penalised.
+        mix_penalty: On the squared weights by which one label's log-probability moves another's score, for each
+            label; None for no such weights. They learn what a model's own mistakes mean, such as that wavering
+            between "good" and "bad" stands for "neutral".
     """
 
     penalty: float | None
     shift: Floats | None = None
+    mix_penalty: float | None = None
 
     def fit(self, logs: Floats, gold: Codes) -> Fit:
-        """`logs` has a row for each answer and a column for each label. A label with no rows keeps an offset of 0."""
-        from scipy.optimize import minimize
+        """`logs` has a row for each answer and a column for each label. A label with no rows gets only zeros."""
+        from scipy.optimize import Bounds, minimize
 
+        rows, labels = np.arange(len(gold)), logs.shape[1]
         free = np.unique(gold) if self.penalty is not None else gold[:0]
-        rows, penalty = np.arange(len(gold)), self.penalty or 0.0
-        finite = np.where(np.isfinite(logs), logs, 0.0)
+        mixed = free if self.mix_penalty is not None and len(free) <= MOST_MIXED else free[:0]
+        # The mix reads how each label stands against the others, in units of that standing's usual spread.
+        contrast = np.eye(labels)[:, mixed] - np.isin(np.arange(labels), mixed)[:, None] / max(len(mixed), 1)
+        contrast /= max((logs @ contrast).var(0).sum() / max(len(mixed), 1), _LEAST_VARIANCE) ** 0.5
+        usual = (logs @ contrast).mean(0)
+        standings = logs @ contrast - usual
+        penalties = np.repeat(
+            [_TEMPERATURE_PENALTY, self.penalty or 0, (self.mix_penalty or 0) * len(mixed)],
+            [1, len(free), len(mixed) ** 2],
+        )
 
-        def unpack(values: Floats) -> Fit:
-            offsets = np.zeros(logs.shape[1])
-            offsets[free] = values[1:]
-            return Fit(math.exp(values[0]), offsets)
+        def unpack(values: Floats) -> tuple[float, Floats, Floats]:
+            offsets, weights = np.zeros(labels), np.zeros((len(mixed), labels))
+            offsets[free] = values[1 : 1 + len(free)]
+            weights[:, mixed] = values[1 + len(free) :].reshape(len(mixed), len(mixed))
+            return math.exp(values[0]), offsets, weights
 
         def loss(values: Floats) -> tuple[float, Floats]:
-            fit = unpack(values)
-            fitted = fit.apply(logs)
+            temperature, offsets, weights = unpack(values)
+            fitted = _log_softmax(logs / temperature + offsets + standings @ weights)
             errors = np.exp(fitted)
             errors[rows, gold] -= 1
-            penalties = np.array([_TEMPERATURE_PENALTY, *[penalty] * len(free)])
-            slopes = np.array([-(errors * finite).sum() / fit.temperature, *errors.sum(0)[free]])
-            return -fitted[rows, gold].sum() + penalties @ values**2 / 2, slopes + penalties * values
+            slopes = [[-(errors * logs).sum() / temperature], errors.sum(0)[free], standings.T @ errors[:, mixed]]
+            return -fitted[rows, gold].sum() + penalties @ values**2 / 2, np.concatenate(
+                slopes, None
+            ) + penalties * values
 
-        bounds = [(-3, 4), *[(-20, 20)] * len(free)]
-        fit = unpack(minimize(loss, np.zeros(1 + len(free)), jac=True, bounds=bounds, options={"ftol": 1e-6}).x)
-        return fit if self.shift is None else Fit(fit.temperature, fit.offsets + self.shift)
+        limits = np.full(len(penalties), np.inf)
+        limits[0] = _MOST_LOG_TEMPERATURE
+        found = minimize(loss, np.zeros(len(limits)), jac=True, bounds=Bounds(-limits, limits), options={"ftol": 1e-6})
+        temperature, offsets, weights = unpack(found.x)
+        offsets += (0 if self.shift is None else self.shift) - usual @ weights
+        return Fit(temperature, offsets, contrast @ weights if len(mixed) else None)
 
     def cross_validate(self, logs: Floats, gold: Codes) -> Floats:
         """Each row's log-probabilities under a fit to the other folds. Folds are stratified."""

@@ -160,7 +160,10 @@ class Optimizer(Teleprompter, ABC):
         return digest(self._facts(self._setups(student, trainset, valset)))[:12]
 
     def _facts(self, setups: dict[str, Setup]) -> dict[str, Any]:
-        return facts(type(self).__name__, self.get_params(), list(setups.values()))
+        return facts(type(self).__name__, self._settings(), list(setups.values()))
+
+    def _settings(self) -> dict[str, Any]:
+        return dict(self.get_params())
 
     def _setups(self, student: Any, trainset: Rows, valset: Rows | None) -> dict[str, Setup]:
         """One for each group of a router; otherwise a single one under the name ""."""
