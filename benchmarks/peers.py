@@ -14,7 +14,7 @@ from sklearn.preprocessing import FunctionTransformer
 
 from labelwright import Budget, Ledger
 from labelwright.optimizers import Calibrate, CodebookSearch
-from labelwright.optimizers.codebook_search import DEFAULT_STEPS, STEPS
+from labelwright.optimizers.codebook_search import STEPS
 from labelwright.studies.cells import compile_peer
 from labelwright.studies.intervals import paired_gain
 from labelwright.studies.peers import PEERS
@@ -42,6 +42,17 @@ def no_llm(features, each):
     return {"weighted_f1": score, "invalid": 0, "answers": encode(answers, each.seed_program.labels)}
 
 
+class WithoutMix(CodebookSearch):
+    mix_penalties = ()
+
+
+def steps_of(method):
+    """None for the default steps; an ablation names those that it leaves out or adds."""
+    added = [step for step in STEPS if step in method.partition("with ")[2]]
+    base = [step for step in ("examples", "calibration") if f"no {step}" not in method]
+    return base + added if added or len(base) < 2 else None
+
+
 def run(method, each, seed, stream, gepa_usd):
     if method in ("TF-IDF", "embeddings"):
         return no_llm(TfidfVectorizer(sublinear_tf=True) if method == "TF-IDF" else FunctionTransformer(embed), each)
@@ -58,11 +69,11 @@ def run(method, each, seed, stream, gepa_usd):
             teleprompter = PEERS[family.lower()](**common)
             teleprompter.seed = seed
             program = compile_peer(teleprompter, program, each.train, ledger)
-        if method == "GEPA, Calibrate":
+        if method.endswith("Calibrate"):
             program = Calibrate(**common).compile(program, trainset=each.train)
         if family == "CodebookSearch":
-            program = CodebookSearch(
-                steps=[s for s in STEPS if f"with {s}" in method or (s in DEFAULT_STEPS and f"no {s}" not in method)],
+            program = (WithoutMix if "no mix" in method else CodebookSearch)(
+                steps=steps_of(method),
                 label_shares=each.shares if "label shares" in method else None,
                 budget=gepa_usd and Budget(usd=gepa_usd / 4 if "quarter" in method else gepa_usd),
                 seed=seed,
@@ -74,9 +85,9 @@ def run(method, each, seed, stream, gepa_usd):
     return row | {name: row.get(name, 0) + amount for name, amount in cost.items()} | {"minutes": minutes}
 
 
-def job(method, each, name, seed):
-    gepa = Results("peers").get(f"{name} {seed} GEPA", {})
-    return run(method, each, seed, f"{name} {seed}", gepa.get("list_usd"))
+def job(results, method, each, name, seed):
+    """CodebookSearch may use no more dollars than GEPA did on the same rows. Ablations have no cap."""
+    return run(method, each, seed, f"{name} {seed}", results.get(f"{name} {seed} GEPA", {}).get("list_usd"))
 
 
 def table(results, samples):
@@ -96,18 +107,18 @@ BASELINES = ["seed prompt", "all rows as examples", "TF-IDF", "embeddings", "GEP
 AFTER_GEPA = ["GEPA, Calibrate", "CodebookSearch"]
 AFTER_GEPA += [f"CodebookSearch, {variant}" for variant in ("no calibration", "label shares", "quarter budget")]
 
+ABLATIONS = [f"CodebookSearch, no {part}" for part in ("examples", "calibration", "mix", "examples, with definitions")]
+ABLATIONS += [f"CodebookSearch, with definitions{more}" for more in ("", " and framing", " and rules")]
+
 if __name__ == "__main__":
     arguments = parser(__doc__)
     arguments.add_argument("--sets", nargs="+", default=list(SEEDS))
     arguments.add_argument("--seeds", type=int, default=3, help="at most this many for a set")
-    arguments.add_argument(
-        "--methods",
-        nargs="+",
-        default=BASELINES + AFTER_GEPA,
-        help='also ablations, such as "CodebookSearch, with rules"',
-    )
-    arguments.add_argument("--spare", type=int, help="score on this many spare training rows, to make design choices")
+    arguments.add_argument("--methods", nargs="*", help="by default, all")
+    arguments.add_argument("--spare", type=int, help="run the ablations, on this many spare training rows")
     options = arguments.parse_args()
+    if options.methods is None:
+        options.methods = ["CodebookSearch", *ABLATIONS] if options.spare else BASELINES + AFTER_GEPA
     logging.getLogger("dspy").setLevel(logging.WARNING)
     results, methods = Results("ablations" if options.spare else "peers"), ["seed prompt", *options.methods]
     samples = {
@@ -117,7 +128,7 @@ if __name__ == "__main__":
     }
     for stage in (set(methods) & set(BASELINES), set(methods) - set(BASELINES)):
         jobs = {
-            f"{name} {seed} {method}": partial(job, method, each, name, seed)
+            f"{name} {seed} {method}": partial(job, results, method, each, name, seed)
             for (name, seed), each in samples.items()
             for method in sorted(stage)
         }

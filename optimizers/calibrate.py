@@ -1,5 +1,6 @@
 """Calibrate: correct a classifier's label probabilities, and choose which rows need review."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -19,7 +20,9 @@ from .search.optimizer import Optimizer
 from .search.run import Run
 from .search.setup import Setup
 
-_PENALTIES, _MIX_PENALTIES = (0.3, 1.0, 3.0), (0.25, 1.0)
+_PENALTY = 0.5
+_CLEAR_GAIN = 0.02
+"""A few confident mistakes can hide a fit's worth from the log loss, so this much of the metric also keeps it."""
 _FEWEST_ROWS = 10
 _REVIEW_ALL = 2.0
 
@@ -37,6 +40,7 @@ class Calibrate(Optimizer):
     """
 
     least_work = Work(passes=1)
+    mix_penalties: Sequence[float] = (0.25, 1.0)
 
     def __init__(self, *, precision: float | None = None, **common: Any) -> None:
         super().__init__(**common)
@@ -56,7 +60,10 @@ class Calibrate(Optimizer):
     def search(self, run: Run) -> None:
         run.round = 1
         run.target = next(index for index, part in enumerate(run.seed.parts) if part.codebook)
-        run.chosen = calibrated(run, run.seed, self.precision)
+        run.chosen = self._calibrated(run, run.seed)
+
+    def _calibrated(self, run: Run, source: Candidate) -> Candidate:
+        return calibrated(run, source, self.precision, self.mix_penalties)
 
     def work(self, setup: Setup) -> tuple[Work, Work]:
         one_pass = Work(len(setup.choosing) / setup.sizes.rows)
@@ -75,7 +82,7 @@ def log_probabilities(run: Run, candidate: Candidate) -> tuple[list[int], Floats
     return list(tables), logs, np.array([columns[run.board.gold[row]] for row in tables], dtype=int)
 
 
-def calibrated(run: Run, source: Candidate, precision: float | None) -> Candidate:
+def calibrated(run: Run, source: Candidate, precision: float | None, mix_penalties: Sequence[float]) -> Candidate:
     """`source` with the fit that cross-validates best, scored on its out-of-fold answers."""
     board, labels = run.board, run.student.reader.labels
     rows, logs, gold = log_probabilities(run, source)
@@ -108,13 +115,13 @@ def calibrated(run: Run, source: Candidate, precision: float | None) -> Candidat
 
     shift = _shift(gold, weights, len(labels))
     plain = Recipe(None)
-    recipes = [Recipe(penalty, shift) for penalty in _PENALTIES] + [Recipe(None, shift)] * bool(shift.any())
-    recipes += [Recipe(0.5, shift, penalty) for penalty in _MIX_PENALTIES if len(labels) <= MOST_MIXED]
+    recipes = [Recipe(_PENALTY, shift)] + [Recipe(None, shift)] * bool(shift.any())
+    recipes += [Recipe(_PENALTY, shift, penalty) for penalty in mix_penalties if len(labels) <= MOST_MIXED]
     unmoved = plain.cross_validate(logs, gold)
     recipe, given = plain, answers_from(unmoved, keep_labels=True)
     for each, fitted in sorted(((r, r.cross_validate(logs, gold)) for r in recipes), key=lambda p: log_loss(p[1])):
         moved = answers_from(fitted, keep_labels=False)
-        if log_loss(fitted) < log_loss(unmoved) and score(moved) >= score(answers):
+        if score(moved) - score(answers) >= (0 if log_loss(fitted) < log_loss(unmoved) else _CLEAR_GAIN):
             recipe, given = each, moved
             break
     fit = recipe.fit(logs, gold)

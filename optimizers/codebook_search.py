@@ -11,7 +11,7 @@ from ..errors import DataError, check_choice, check_count
 from ..lms.cost import Tally
 from ..modules.classifier import Classifier
 from ..modules.codebook import Codebook
-from .calibrate import Calibrate, calibrated
+from .calibrate import Calibrate
 from .codebook import definitions, examples, rules
 from .codebook.judge import Judge
 from .search.candidate import Candidate
@@ -36,7 +36,9 @@ class CodebookSearch(Calibrate):
         depth: The most tie-break rules that the step "rules" tries. It stops after two in a row that do not pay.
         max_prompt_tokens: Examples are shown only while the prompt stays within this, at 4 bytes a token.
         max_demos: The most examples. 0 keeps training text out of the prompt and the saved file.
-        steps: Which of "examples", "definitions", "framing", "rules" and "calibration" to run.
+        steps: Which of "examples", "definitions", "framing", "rules" and "calibration" to run. By default examples,
+            definitions and calibration; but once it has examples, the task model is not asked for its own
+            definitions, which then teach it nothing.
     """
 
     least_work = Work(passes=2)
@@ -47,14 +49,18 @@ class CodebookSearch(Calibrate):
         depth: int = 5,
         max_prompt_tokens: int = 1500,
         max_demos: int | None = None,
-        steps: Collection[str] = DEFAULT_STEPS,
+        steps: Collection[str] | None = None,
         **common: Any,
     ) -> None:
         super().__init__(**common)
         self.depth = check_count("depth", depth, 0)
         self.max_prompt_tokens = check_count("max_prompt_tokens", max_prompt_tokens)
         self.max_demos = None if max_demos is None else check_count("max_demos", max_demos, 0)
-        self.steps = sorted(check_choice("steps", step, STEPS) for step in steps)
+        self.steps = None if steps is None else sorted(check_choice("steps", step, STEPS) for step in steps)
+
+    @property
+    def _steps(self) -> Collection[str]:
+        return DEFAULT_STEPS if self.steps is None else self.steps
 
     def prepare(self, student: dspy.Module) -> dspy.Module:
         if not isinstance(student, Classifier):
@@ -70,13 +76,15 @@ class CodebookSearch(Calibrate):
         # With options, the letters mean something else in every row, so there is nothing to define or tell apart.
         has_fixed_meanings = run.student.rows[0].get("options") is None
         try:
-            if "examples" in self.steps:
+            if "examples" in self._steps:
                 self._add_examples(run, judge)
-            if "definitions" in self.steps and has_fixed_meanings:
+            is_own_writer = run.setup.prompt_model.model == run.student.lms[0].model
+            is_needless = self.steps is None and is_own_writer and run.best.parts[0].examples
+            if "definitions" in self._steps and has_fixed_meanings and not is_needless:
                 self._define(run, judge)
-            if "framing" in self.steps:
+            if "framing" in self._steps:
                 self._reframe(run, judge)
-            if "rules" in self.steps and has_fixed_meanings:
+            if "rules" in self._steps and has_fixed_meanings:
                 self._add_rules(run, judge)
         finally:
             self._finish(run)
@@ -87,7 +95,7 @@ class CodebookSearch(Calibrate):
         earlier = len(run.warnings)
         for finalist in dict.fromkeys([run.best, run.seed]):
             del run.warnings[earlier:]
-            run.chosen = calibrated(run, finalist, self.precision) if "calibration" in self.steps else finalist
+            run.chosen = self._calibrated(run, finalist) if "calibration" in self._steps else finalist
             if run.board.ranked([run.seed, run.chosen])[0] is not run.seed:
                 return
 
@@ -161,7 +169,7 @@ class CodebookSearch(Calibrate):
             failures = failures + 1 if run.best is before else 0
 
     def work(self, setup: Setup) -> tuple[Work, Work]:
-        sizes, share, steps = setup.sizes, len(setup.choosing) / setup.sizes.rows, set(self.steps)
+        sizes, share, steps = setup.sizes, len(setup.choosing) / setup.sizes.rows, set(self._steps)
         framing, rules_ = "framing" in steps, self.depth * ("rules" in steps)
         later = ("definitions" in steps) + framing * (1 + 2 * min(1, _GLANCE_ROWS / len(setup.choosing))) + rules_
         shown = min(self.max_prompt_tokens * TYPICAL, sizes.rows * (sizes.row_bytes + 40) / 2) * ("examples" in steps)

@@ -55,9 +55,8 @@ def wavering(seen):
     rng = random.Random(seen.row)
     scores = {name: rng.gauss(0, 0.3) for name in seen.schema["properties"]["label"]["enum"]}
     for name in scores.keys() - {"hike"}:
-        scores[name] += 6 * (CLUES.get(name, "nap") in seen.row) + 6 * (
-            name in ("food", "museum") and "climb" in seen.row
-        )
+        is_hinted = name in ("food", "museum") and "climb" in seen.row
+        scores[name] += 6 * (CLUES.get(name, "nap") in seen.row or is_hinted)
     weights = np.exp(list(scores.values()))
     chances = dict(zip(scores, weights / weights.sum(), strict=True))
     return Reply(json.dumps({"label": max(scores, key=scores.get)}), chances=chances)
@@ -168,10 +167,13 @@ def test_examples_fit_their_limits(server, program):
 
 
 @pytest.mark.filterwarnings("ignore:not calibrated")
-def test_definitions_take_the_place_of_examples_that_no_longer_fit(server, program):
+def test_only_another_models_definitions_are_tried_after_examples_and_they_make_room(server, program):
     world = World()
     server.script = lambda seen: learns_from_examples(seen) if seen.row and "means" not in seen.head else world(seen)
-    compiled = CodebookSearch(max_prompt_tokens=110).compile(program, trainset=rows(8))
+    alone = CodebookSearch(max_prompt_tokens=110).compile(program, trainset=rows(8))
+    assert alone.demos and all(seen.row for seen in server.seen)
+    stronger = server.lm("openai/gpt-4.1")
+    compiled = CodebookSearch(max_prompt_tokens=110, prompt_model=stronger).compile(program, trainset=rows(8))
     prompts = compiled.report.candidates.set_index("origin").prompt
     assert 0 < prompts["definitions"].count("Text:") < prompts["examples"].count("Text:")
     assert prompts.str.len().max() <= 440 + len("Examples:\n\n")

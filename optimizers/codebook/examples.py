@@ -51,9 +51,9 @@ def choose(run: Run, current: Candidate, room: float, most: int) -> list[list[in
 def showing(run: Run, layers: list[list[int]]) -> dict[str, Any]:
     """The fields of a `Part` that shows these layers."""
     groups, shown = rows_by_label(run), {row for layer in layers for row in layer}
-    labels = [run.board.gold[row] for layer in layers[:1] for row in layer]
-    spare = (next((row for row in groups[label] if row not in shown), None) for label in labels)
-    return {"examples": tuple(map(tuple, layers)), "stand_ins": tuple(row for row in spare if row is not None)}
+    spare = {label: [row for row in rows if row not in shown] for label, rows in groups.items()}
+    stand_ins = tuple(tuple(spare[run.board.gold[row]][0] for row in layer) for layer in layers)
+    return {"examples": tuple(map(tuple, layers)), "stand_ins": stand_ins}
 
 
 def fewer(run: Run, part: Part, excess: float) -> dict[str, Any]:

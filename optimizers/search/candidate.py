@@ -14,14 +14,15 @@ class Part:
     """What a candidate sets on one predictor. All but the instructions is for a `Classifier` only.
 
     Attributes:
-        examples: Training rows to show after the student's own demos, by index, in layers. A row in a layer is
-            scored with `stand_ins` shown in that layer's place, so that no row sees itself.
+        examples: Training rows to show after the student's own demos, by index, in layers.
+        stand_ins: For each layer, the rows shown in its place while its own are scored, so that none sees itself.
+            They have the same labels in the same order, since a model leans towards the labels that it saw last.
     """
 
     instructions: str
     codebook: Codebook | None = None
     examples: tuple[tuple[int, ...], ...] = ()
-    stand_ins: tuple[int, ...] = ()
+    stand_ins: tuple[tuple[int, ...], ...] = ()
     calibration: Calibration | None = field(default=None, hash=False)
 
 

@@ -86,7 +86,7 @@ class Runners:
 
 
 def _without(part: Part, row: int) -> Part:
-    layers = tuple(part.stand_ins if row in layer else layer for layer in part.examples)
+    layers = tuple(other if row in own else own for own, other in zip(part.examples, part.stand_ins, strict=True))
     return Part(part.instructions, part.codebook, layers, (), part.calibration)
 
 
