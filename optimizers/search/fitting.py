@@ -12,7 +12,7 @@ Codes = NDArray[np.int64]
 
 _FOLDS = 5
 _CONFIDENCE = 0.95
-_TEMPERATURE_PENALTY, _MOST_LOG_TEMPERATURE = 0.5, 4
+_TEMPERATURE_PENALTY = 0.5
 _LEAST_VARIANCE = 0.25
 MOST_MIXED = 200
 """Labels. A mix has a weight for every pair."""
@@ -54,7 +54,7 @@ class Recipe:
 
     def fit(self, logs: Floats, gold: Codes) -> Fit:
         """`logs` has a row for each answer and a column for each label. A label with no rows gets only zeros."""
-        from scipy.optimize import Bounds, minimize
+        from scipy.optimize import minimize
 
         rows, labels = np.arange(len(gold)), logs.shape[1]
         free = np.unique(gold) if self.penalty is not None else gold[:0]
@@ -85,9 +85,8 @@ class Recipe:
                 slopes, None
             ) + penalties * values
 
-        limits = np.full(len(penalties), np.inf)
-        limits[0] = _MOST_LOG_TEMPERATURE
-        found = minimize(loss, np.zeros(len(limits)), jac=True, bounds=Bounds(-limits, limits), options={"ftol": 1e-6})
+        # TNC does no linear algebra of its own. L-BFGS-B's threads compete with numpy's and take three times as long.
+        found = minimize(loss, np.zeros(len(penalties)), jac=True, method="TNC", options={"ftol": 1e-4})
         temperature, offsets, weights = unpack(found.x)
         offsets += (0 if self.shift is None else self.shift) - usual @ weights
         return Fit(temperature, offsets, contrast @ weights if len(mixed) else None)
