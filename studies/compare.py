@@ -130,7 +130,8 @@ def _break_even(
     result: dict[str, Any], row: dict[str, Any], rivals: list[tuple[dict[str, Any], dict[str, Any]]]
 ) -> tuple[float | None, str | None]:
     """The rows after which this run has cost less in all than each rival that was cheaper to compile, is dearer to
-    run, and is within noise of its F1. A rival that is worse in F1 is no alternative; a better one is not beaten."""
+    run, and is within noise of its F1. A rival that is worse in F1 is no alternative; a better one is not beaten.
+    It never pays off if a rival that is as good costs less both ways."""
     volumes = []
     for rival, other in rivals:
         costs = [each.get(name) for each in (row, other) for name in ("compile_usd", "usd_per_1000_rows")]
@@ -139,6 +140,8 @@ def _break_even(
                 row["compile_usd"] - other["compile_usd"],
                 other["usd_per_1000_rows"] - row["usd_per_1000_rows"],
             )
+            if dearer > 0 and saving <= 0 and _gain(rival, result).verdict != "better":
+                return None, None
             if dearer > 0 and saving > 0 and _gain(rival, result).verdict == "within noise":
                 volumes.append((math.ceil(1000 * dearer / saving), other["method"]))
     return max(volumes, default=(None, None))

@@ -1,5 +1,6 @@
 """One self-contained HTML page for a compile or a comparison."""
 
+import difflib
 import html
 import math
 import os
@@ -87,11 +88,18 @@ def _compile_facts(report: Report) -> dict[str, Any]:
         "charts": charts,
         "review": review,
         "bill": report.cost.by("model", "phase").to_dict("records"),
+        "changes": _changes(report.seed_prompt, report.prompt),
         "lineage": _lineage(report),
         "shown": shown,
         "shown_kind": "held-out" if after else report.scored_on,
         "confusions": _confusions(shown) if shown else [],
     }
+
+
+def _changes(before: str, after: str) -> list[str]:
+    """The lines removed and added, which a long label list would otherwise hide."""
+    lines = list(difflib.unified_diff(before.splitlines(), after.splitlines(), n=0))[2:]
+    return [f"{line[0]} {line[1:]}" for line in lines if line[0] in "+-" and line[1:].strip()]
 
 
 def _lineage(report: Report) -> list[dict[str, Any]]:
@@ -141,7 +149,7 @@ def _comparison_facts(table: "pd.DataFrame") -> dict[str, Any]:
     }
     scores, names = [row["weighted_f1"] for row in scored], [row["name"] for row in scored]
     charts = {
-        f"{title} against F1, with the frontier": plots.cost_against_score(
+        f"{title} against F1, with the frontier of the means": plots.cost_against_score(
             [row[column] for row in scored], scores, unit, "held-out weighted F1", names
         )
         for title, (column, unit) in axes.items()

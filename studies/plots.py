@@ -44,12 +44,16 @@ def frontier(costs: Sequence[float], scores: Sequence[float]) -> list[int]:
 def cost_against_score(
     costs: Sequence[float], scores: Sequence[float], x_label: str, y_label: str, names: Sequence[str] = ()
 ) -> Markup:
+    """Points that share a name are one method's runs, and count towards the frontier by their mean."""
+    runs = {name: [i for i, each in enumerate(names) if each == name] for name in names}
+    points = np.array([costs, scores], dtype=float)
+    xs, ys = np.array([points[:, own].mean(1) for own in runs.values()]).T.tolist() if names else points.tolist()
+
     def draw(axes: Any) -> None:
-        best = frontier(costs, scores)
-        steps = [costs[i] for i in best] + [max(costs)], [scores[i] for i in best] + [max(scores)]
+        best = frontier(xs, ys)
+        steps = [xs[i] for i in best] + [max(costs)], [ys[i] for i in best] + [max(ys)]
         axes.step(*steps, where="post", color=_GREY if names else _BLUE, zorder=1)
-        for number, name in enumerate(dict.fromkeys(names or [""])):
-            own = [i for i in range(len(costs)) if not names or names[i] == name]
+        for number, (name, own) in enumerate((runs or {"": list(range(len(costs)))}).items()):
             style = {
                 "marker": "osD^vP"[number % 6],
                 "label": f" {name[:32]}",

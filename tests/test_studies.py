@@ -73,6 +73,12 @@ def test_the_volume_at_which_a_dearer_compile_pays(server, program):
     assert table.pays_off_after_rows.notna().sum() == 1
 
 
+def test_a_compile_that_gains_nothing_over_the_seed_never_pays(server, program):
+    world = World()
+    server.script = lambda seen: world(seen) if seen.row else "Sort the tour with care."
+    assert compare(program, TASK, [APE(depth=1)]).pays_off_after_rows.isna().all()
+
+
 def test_paired_intervals():
     gold = ["a", "b"] * 50
     assert paired_gain(gold, gold, gold) == (0, 0, 0)
@@ -110,6 +116,7 @@ def test_pages_stand_alone_and_show_hostile_text_as_text(pages):
 def test_a_notebook_gets_a_sandboxed_frame(server, program):
     shown = html_report(CodebookSearch().compile(program, trainset=rows()))._repr_html_()
     assert shown.startswith("<iframe sandbox srcdoc=") and shown.count("<") == 2 and "precision of the rest" in shown
+    assert "- - hike\n" in shown and "+ - hike: climb means hike" in shown
 
 
 @pytest.mark.skipif(not shutil.which("chromium"), reason="needs Chromium")
