@@ -1,16 +1,19 @@
 """CodebookSearch beside DSPy's GEPA and MIPROv2 and four plain baselines, on the embedded model. Resumable."""
 
 import logging
+import threading
 from dataclasses import replace
 from functools import partial
 
 import dspy
 import pandas as pd
+import torch
 from common import THREADS, Results, compiled_row, decode, encode, models, parser, sample, side_by_side
 from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer
+from transformers import AutoModel, AutoTokenizer
 
 from labelwright import Budget, Ledger
 from labelwright.optimizers import Calibrate, CodebookSearch
@@ -22,14 +25,12 @@ from labelwright.tasks.metrics import Scores
 
 SEEDS = {"trec": 3, "bank16": 3, "sst5": 1, "companies": 1}
 ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
+_encoding = threading.Lock()
 
 
 def embed(texts):
-    import torch
-    from transformers import AutoModel, AutoTokenizer
-
-    batch = AutoTokenizer.from_pretrained(ENCODER)(list(texts), padding=True, truncation=True, return_tensors="pt")
-    with torch.inference_mode():
+    with _encoding, torch.inference_mode():  # transformers cannot load on two threads at once
+        batch = AutoTokenizer.from_pretrained(ENCODER)(list(texts), padding=True, truncation=True, return_tensors="pt")
         states = AutoModel.from_pretrained(ENCODER)(**batch).last_hidden_state
     return torch.nn.functional.normalize((states * batch["attention_mask"][..., None]).sum(1)).numpy()
 
