@@ -75,7 +75,8 @@ if __name__ == "__main__":
     arguments.add_argument("--only", nargs="+", help='the runs to make, such as "bank16 ProTeGi"; by default all')
     options, results = arguments.parse_args(), Results("papers")
     results.once("end to end", partial(end_to_end, options.data))
-    runs = ["seed", "chain of thought", *METHODS, "APE number", "APE letter"]
+    runs = ["seed", "chain of thought", *METHODS]
     jobs = {f"{name} {run_}": partial(run, options.data, name, run_) for name in ("trec", "bank16") for run_ in runs}
+    jobs |= {f"trec APE {style}": partial(run, options.data, "trec", f"APE {style}") for style in ("number", "letter")}
     jobs |= {f"medmcqa {method}": partial(medmcqa, options.data, method) for method in ("seed", "AMPO")}
     side_by_side(results, {key: jobs[key] for key in options.only or jobs})
