@@ -83,7 +83,7 @@ def demo(
 ) -> None:
     """Compile a bundled, model-written sample of tour listings. Needs no key and no file."""
     sample = Path(__file__).parent.parent / "tasks" / "tours.csv"
-    search = Search(instructions="Pick the tour's category.", per_label=6, depth=2)
+    search = Search(instructions="Pick the tour's category.", per_label=6)
     compile_(sample, Columns(), search, model, Caps(), out, report=report)
 
 
