@@ -205,16 +205,16 @@ def command_line():
 
 
 def long_runs():
-    """Memory over 100,000 single calls, and over a file of a million rows that repeat 20,000 texts."""
+    """Peak megabytes over 100,000 single calls, and over a file of a million rows that repeat 20,000 texts."""
     server, table = Remote(), {}
     data(0, 6)[0].save("saved.json")
     for calls in (1000, 100_000):
         code = COLD + 'import labelwright; c = labelwright.load("saved.json", lm=lm)\n'
         code += f'for n in range({calls}): c(text=f"kind 0: {{n}}")'
-        table[f"{calls} calls"] = command(server.url, program=("-c", code))
+        table[f"{calls} calls"] = command(server.url, program=("-c", code))["MB"]
     header, *lines = Path(write_csv("rows.csv", 20_000)).read_text().splitlines(keepends=True)
     Path("rows.csv").write_text(header + "".join(lines) * 50)
-    table["predict 1000000"] = command("predict", "saved.json", "rows.csv", *server.flags)
+    table["predict 1000000"] = command("predict", "saved.json", "rows.csv", *server.flags)["MB"]
     return table
 
 
