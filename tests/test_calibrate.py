@@ -7,7 +7,7 @@ import re
 import dspy
 import numpy as np
 import pytest
-from server import Reply
+from server import Error, Reply
 from world import CLUES, LABELS, SEED, World, rows
 
 from labelwright import Budget, Classifier, evaluate, load
@@ -177,6 +177,20 @@ def test_only_another_models_definitions_are_tried_after_examples_and_they_make_
     prompts = compiled.report.candidates.set_index("origin").prompt
     assert 0 < prompts["definitions"].count("Text:") < prompts["examples"].count("Text:")
     assert prompts.str.len().max() <= 440 + len("Examples:\n\n")
+
+
+@pytest.mark.filterwarnings("ignore:not calibrated", "ignore:left out")
+def test_a_stand_in_whose_own_row_fails_does_not_stop_the_search(server, program):
+    world = World()
+    server.script = lambda seen: learns_from_examples(seen) if seen.row else world(seen)
+
+    def too_long(seen):
+        is_spare = seen.row and "climb" in seen.row and "Outing 1 " in seen.row
+        return Error(400, "too long") if is_spare and "Examples:" in seen.head else None
+
+    server.fault = too_long
+    report = CodebookSearch(steps=["examples", "definitions"]).compile(program, trainset=rows(2)).report
+    assert len(report.failed_rows) == 1 and list(report.candidates.origin) == ["seed", "examples", "definitions"]
 
 
 def test_framing_is_tried_only_when_asked_for(server, program):

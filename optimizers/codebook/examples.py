@@ -62,4 +62,5 @@ def fewer(run: Run, part: Part, excess: float) -> dict[str, Any]:
     while layers and excess > 0:
         excess -= size_of(run, layers[-1].pop())
         layers = [layer for layer in layers if layer]
-    return showing(run, layers)
+    stand_ins = tuple(others[: len(layer)] for layer, others in zip(layers, part.stand_ins, strict=False))
+    return {"examples": tuple(map(tuple, layers)), "stand_ins": stand_ins}
