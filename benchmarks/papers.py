@@ -6,7 +6,8 @@ from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 
 import dspy
-from common import HERE, THREADS, Results, compiled_row, models, parser, sample, side_by_side
+from common import THREADS, Results, compiled_row, models, parser, sample, side_by_side
+from stored import CACHE
 
 from labelwright import Classifier, load
 from labelwright.optimizers import AMPO, APE, APEOPRO, OPRO, ProTeGi
@@ -19,7 +20,7 @@ METHODS = {
     "ProTeGi": partial(ProTeGi, breadth=4, selector="halving"),
     "AMPO": AMPO,
 }
-KEPT = HERE.parent / ".cache" / "papers"
+KEPT = CACHE / "papers"
 """Programs and candidates stay out of the repository, since a prompt may echo the data."""
 
 

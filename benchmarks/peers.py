@@ -70,7 +70,7 @@ def run(method, each, seed, stream, gepa_usd):
             teleprompter = PEERS[family.lower()](**common)
             teleprompter.seed = seed
             program = compile_peer(teleprompter, program, each.train, ledger)
-        if method.endswith("Calibrate"):
+        if method == "GEPA, Calibrate":
             program = Calibrate(**common).compile(program, trainset=each.train)
         if family == "CodebookSearch":
             program = (WithoutMix if "no mix" in method else CodebookSearch)(

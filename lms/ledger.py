@@ -108,17 +108,18 @@ class Ledger:
         try:
             self.journal.write()
         except BaseException:
-            with self._lock:
-                self._in_flight -= 1
-                self._book(account, Tally().minus(worst))
+            self._release(account, Tally().minus(worst))
             raise
         return True
 
     def settle(self, account: Account, worst: Tally, actual: Tally, reply: tuple[str, Any] | None = None) -> None:
+        self._release(account, actual.minus(worst), reply)
+        self.journal.write()
+
+    def _release(self, account: Account, correction: Tally, reply: tuple[str, Any] | None = None) -> None:
         with self._lock:
             self._in_flight -= 1
-            self._book(account, actual.minus(worst), reply)
-        self.journal.write()
+            self._book(account, correction, reply)
 
     def keep(self, account: Account, reply: tuple[str, Any]) -> None:
         """Store a reply that cost nothing."""

@@ -14,7 +14,7 @@ from ..modules.codebook import Codebook
 from .calibrate import Calibrate
 from .codebook import definitions, examples, rules
 from .codebook.judge import Judge
-from .search.candidate import Candidate
+from .search.candidate import Candidate, Part
 from .search.estimate import TYPICAL, Work
 from .search.run import Run
 from .search.setup import Setup
@@ -105,17 +105,19 @@ class CodebookSearch(Calibrate):
         run.round += fits
         return fits
 
+    def _room(self, run: Run, part: Part) -> float:
+        """The bytes by which the prompt may still grow; negative if it is too long."""
+        return self.max_prompt_tokens * TYPICAL - len(run.student.prompt([part]).encode())
+
     def _edited(self, run: Run, origin: str, codebook: Codebook) -> Candidate:
         """The best candidate with another codebook, less the examples that then no longer fit."""
         part = replace(run.best.parts[0], codebook=codebook)
-        excess = len(run.student.prompt([part]).encode()) - self.max_prompt_tokens * TYPICAL
-        return run.variant(run.best, origin, codebook=codebook, **examples.fewer(run, part, excess))
+        return run.variant(run.best, origin, codebook=codebook, **examples.fewer(run, part, -self._room(run, part)))
 
     def _add_examples(self, run: Run, judge: Judge) -> None:
         run.round += 1
         most = len(run.train) if self.max_demos is None else self.max_demos
-        room = self.max_prompt_tokens * TYPICAL - len(run.student.prompt(run.best.parts).encode())
-        layers = examples.choose(run, run.best, room, most)
+        layers = examples.choose(run, run.best, self._room(run, run.best.parts[0]), most)
         while layers and not run.allowance.affords(run.pass_cost(size := examples.size_of(run, *chain(*layers)))):
             layers, run.stop_reason = examples.choose(run, run.best, size * 0.8, most), "budget"
         if layers:
@@ -176,6 +178,5 @@ class CodebookSearch(Calibrate):
         growth = (shown * (1 + later) + sizes.labels * _DEFINITION_BYTES * 1.5 * later) / (2 + later)
         listing = 500 + definitions.LABELS_A_CALL * definitions.ROWS_SHOWN * min(sizes.row_bytes + 30, 200)
         proposals = (2 + sizes.labels / 2) * ("definitions" in steps) + rules_
-        return Work((1 + bool(steps - {"calibration"})) * share), Work(
-            (2 + later) * share, proposals, growth, listing, 800
-        )
+        least = Work((1 + bool(steps - {"calibration"})) * share)
+        return least, Work((2 + later) * share, proposals, growth, listing, 800)

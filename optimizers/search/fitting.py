@@ -60,10 +60,12 @@ class Recipe:
         free = np.unique(gold) if self.penalty is not None else gold[:0]
         mixed = free if self.mix_penalty is not None and len(free) <= MOST_MIXED else free[:0]
         # The mix reads how each label stands against the others, in units of that standing's usual spread.
-        contrast = np.eye(labels)[:, mixed] - np.isin(np.arange(labels), mixed)[:, None] / max(len(mixed), 1)
+        is_own = np.arange(labels)[:, None] == mixed
+        contrast = is_own - is_own.any(1, keepdims=True) / max(len(mixed), 1)
         contrast /= max((logs @ contrast).var(0).sum() / max(len(mixed), 1), _LEAST_VARIANCE) ** 0.5
-        usual = (logs @ contrast).mean(0)
-        standings = logs @ contrast - usual
+        standings = logs @ contrast
+        usual = standings.mean(0)
+        standings -= usual
         penalties = np.repeat(
             [_TEMPERATURE_PENALTY, self.penalty or 0, (self.mix_penalty or 0) * len(mixed)],
             [1, len(free), len(mixed) ** 2],
@@ -81,9 +83,8 @@ class Recipe:
             errors = np.exp(fitted)
             errors[rows, gold] -= 1
             slopes = [[-(errors * logs).sum() / temperature], errors.sum(0)[free], standings.T @ errors[:, mixed]]
-            return -fitted[rows, gold].sum() + penalties @ values**2 / 2, np.concatenate(
-                slopes, None
-            ) + penalties * values
+            penalised = -fitted[rows, gold].sum() + penalties @ values**2 / 2
+            return penalised, np.concatenate(slopes, None) + penalties * values
 
         # TNC does no linear algebra of its own. L-BFGS-B's threads compete with numpy's and take three times as long.
         found = minimize(loss, np.zeros(len(penalties)), jac=True, method="TNC", options={"ftol": 1e-4})

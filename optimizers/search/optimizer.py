@@ -200,7 +200,6 @@ class Optimizer(Teleprompter, ABC):
             sizes=sizes,
             seed=self.seed,
             threads=self.num_threads,
-            guards=self.guards,
             max_chars=max_chars if self.guards else None,
             reply_tokens=own_limit or (max_chars // 3 if self.guards else 4096),
             warnings=tuple(notices),

@@ -24,7 +24,10 @@ class Setup:
     sizes: Sizes
     seed: int
     threads: int
-    guards: bool
     max_chars: int | None
     reply_tokens: int
     warnings: tuple[str, ...] = ()
+
+    @property
+    def guards(self) -> bool:
+        return self.max_chars is not None
