@@ -112,17 +112,19 @@ class CodebookSearch(Calibrate):
     def _edited(self, run: Run, origin: str, codebook: Codebook) -> Candidate:
         """The best candidate with another codebook, less the examples that then no longer fit."""
         part = replace(run.best.parts[0], codebook=codebook)
-        return run.variant(run.best, origin, codebook=codebook, **examples.fewer(run, part, -self._room(run, part)))
+        return run.variant(run.best, origin, **vars(examples.fewer(run, part, -self._room(run, part))))
 
     def _add_examples(self, run: Run, judge: Judge) -> None:
         run.round += 1
         most = len(run.train) if self.max_demos is None else self.max_demos
-        layers = examples.choose(run, run.best, self._room(run, run.best.parts[0]), most)
-        while layers and not run.allowance.affords(run.pass_cost(size := examples.size_of(run, *chain(*layers)))):
-            layers, run.stop_reason = examples.choose(run, run.best, size * 0.8, most), "budget"
-        if layers:
-            shown = run.variant(run.best, "examples", **examples.showing(run, layers))
-            run.chosen = judge.better(run.best, shown, sureness=0)
+        room = self._room(run, run.best.parts[0])
+        while (part := examples.choose(run, run.best, room, most)).examples:
+            size = examples.size_of(run, *chain(*part.examples), clip=part.clip)
+            if run.allowance.affords(run.pass_cost(size)):
+                shown = run.variant(run.best, "examples", **vars(part))
+                run.chosen = judge.better(run.best, shown, sureness=0)
+                return
+            room, run.stop_reason = size * 0.8, "budget"
 
     def _define(self, run: Run, judge: Judge) -> None:
         sizes = run.setup.sizes

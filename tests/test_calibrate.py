@@ -17,6 +17,7 @@ from labelwright.optimizers import APE, Calibrate, CodebookSearch
 from labelwright.optimizers.codebook.definitions import read_definitions
 from labelwright.optimizers.search.fitting import Recipe, review_threshold, rows_needed
 from labelwright.optimizers.search.optimizer import CompileWarning
+from labelwright.tasks.labels import MAX_TEXT_CHARS
 
 
 def scorer(bias=0.0, signal=2.0, noise=0.3):
@@ -164,6 +165,41 @@ def test_examples_fit_their_limits(server, program):
     small = CodebookSearch(max_prompt_tokens=120).compile(program, trainset=rows(8))
     assert small.demos and len(small.prompt) <= 500
     assert "Outing" not in json.dumps(CodebookSearch(max_demos=0).compile(program, trainset=rows(8)).dump_state())
+
+
+def long_rows(**inputs):
+    return [row.copy(text=row.text + ", und über" * 100, **inputs).with_inputs("text", *inputs) for row in rows(4)]
+
+
+@pytest.mark.filterwarnings("ignore:not calibrated")
+def test_long_examples_are_cut_so_that_every_label_has_one(server, program, tmp_path):
+    server.script, train = learns_from_examples, long_rows()
+    compiled = CodebookSearch(max_prompt_tokens=300).compile(program, trainset=train)
+    assert sorted(demo.label for demo in compiled.demos) == LABELS and compiled.report.best_score == 1
+    assert 1180 < len(compiled.prompt.encode()) <= 1200 + len("Examples:\n\n")
+    assert all(any(row.text.startswith(demo.text.removesuffix("...")) for row in train) for demo in compiled.demos)
+    assert not [seen for seen in server.seen if seen.row and seen.row[:40] in seen.head]
+    assert len({len(seen.head) > 1250 for seen in server.seen}) == 1 and train == long_rows()
+    compiled.save(tmp_path / "saved.json")
+    assert load(tmp_path / "saved.json").prompt == compiled.prompt
+
+
+@pytest.mark.filterwarnings("ignore:not calibrated")
+@pytest.mark.parametrize(("inputs", "tokens"), [({}, 1500), ({"passage": "A brochure."}, 700)])
+def test_examples_stay_whole_if_they_fit_or_go_with_a_passage(inputs, tokens, server, program):
+    server.script, train = learns_from_examples, long_rows(**inputs)
+    compiled = CodebookSearch(max_prompt_tokens=tokens, steps=["examples"]).compile(program, trainset=train)
+    assert compiled.demos and {demo.text for demo in compiled.demos} <= {row.text for row in train}
+
+
+@pytest.mark.filterwarnings("ignore:not calibrated", "ignore:left out")
+@pytest.mark.parametrize("text", [" ", "x" * (MAX_TEXT_CHARS + 1)], ids=["blank", "too long"])
+@pytest.mark.parametrize("valset", [None, rows(3, start=20)], ids=["alone", "with valset"])
+def test_a_row_that_cannot_be_sent_is_no_example(text, valset, server, program):
+    server.script = learns_from_examples
+    train = [*rows(4), dspy.Example(text=text, label="boat").with_inputs("text")]
+    compiled = CodebookSearch().compile(program, trainset=train, valset=valset)
+    assert len(compiled.demos) == 8 and all("Outing" in demo.text for demo in compiled.demos)
 
 
 @pytest.mark.filterwarnings("ignore:not calibrated")

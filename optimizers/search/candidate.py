@@ -17,6 +17,7 @@ class Part:
         examples: Training rows to show after the student's own demos, by index, in layers.
         stand_ins: For each layer, the rows shown in its place while its own are scored, so that none sees itself.
             They have the same labels in the same order, since a model leans towards the labels that it saw last.
+        clip: The most characters of each example's text to show; None for all.
     """
 
     instructions: str
@@ -24,6 +25,7 @@ class Part:
     examples: tuple[tuple[int, ...], ...] = ()
     stand_ins: tuple[tuple[int, ...], ...] = ()
     calibration: Calibration | None = field(default=None, hash=False)
+    clip: int | None = None
 
 
 @dataclass(eq=False)

@@ -58,7 +58,7 @@ class Recipe:
 
         rows, labels = np.arange(len(gold)), logs.shape[1]
         free = np.unique(gold) if self.penalty is not None else gold[:0]
-        mixed = free if self.mix_penalty is not None and len(free) <= MOST_MIXED else free[:0]
+        mixed = free if self.mix_penalty is not None and labels <= MOST_MIXED else free[:0]
         # The mix reads how each label stands against the others, in units of that standing's usual spread.
         is_own = np.arange(labels)[:, None] == mixed
         contrast = is_own - is_own.any(1, keepdims=True) / max(len(mixed), 1)

@@ -1,7 +1,9 @@
 """The program being compiled: turning candidates into programs, and describing rows to a prompt model."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import lru_cache
+from itertools import chain
 
 import dspy
 
@@ -49,11 +51,12 @@ class Student:
             if part.codebook:
                 predictor.codebook, predictor.calibration = part.codebook, part.calibration
                 predictor.compiled_for = lm.model
-                predictor.demos = predictor.demos + [self._demo(row) for layer in part.examples for row in layer]
+                predictor.demos = predictor.demos + [self.demo(row, part.clip) for row in chain(*part.examples)]
         return program
 
-    def _demo(self, row: int) -> dspy.Example:
-        return dspy.Example(**self.rows[row].inputs(), label=self.reader.gold[row])
+    def demo(self, row: int, clip: int | None) -> dspy.Example:
+        demo = dspy.Example(**self.rows[row].inputs(), label=self.reader.gold[row])
+        return demo.copy(text=_clipped(demo.text, clip)) if clip else demo
 
     def prompt(self, parts: Sequence[Part]) -> str:
         """A candidate's fixed text, for people."""
@@ -70,7 +73,7 @@ class Student:
         if inputs.get("options") is not None and self.parts[0].codebook:
             inputs["options"] = "; ".join(f"{key}) {text}" for key, text in lettered(inputs["options"]).items())
         texts = {name: " ".join(str(value).split()) for name, value in inputs.items() if name != "group"}
-        texts = {name: text if len(text) <= chars else text[:chars] + "..." for name, text in texts.items()}
+        texts = {name: _clipped(text, chars) for name, text in texts.items()}
         return " | ".join(f"{name}: {text}" if len(texts) > 1 else text for name, text in texts.items())
 
 
@@ -85,9 +88,13 @@ class Runners:
         return self._build(tuple(_without(part, row) if part.examples else part for part in parts))
 
 
+def _clipped(text: str, chars: int) -> str:
+    return text if len(text) <= chars else text[:chars] + "..."
+
+
 def _without(part: Part, row: int) -> Part:
     layers = tuple(other if row in own else own for own, other in zip(part.examples, part.stand_ins, strict=True))
-    return Part(part.instructions, part.codebook, layers, (), part.calibration)
+    return replace(part, examples=layers, stand_ins=())
 
 
 def _part(predictor: dspy.Predict) -> Part:
