@@ -21,6 +21,7 @@ from labelwright.optimizers.codebook_search import STEPS
 from labelwright.studies.cells import compile_peer
 from labelwright.studies.intervals import paired_gain
 from labelwright.studies.peers import PEERS
+from labelwright.tasks.labels import MAX_TEXT_CHARS
 from labelwright.tasks.metrics import Scores
 
 SEEDS = {"trec": 3, "bank16": 3, "sst5": 1, "companies": 1}
@@ -45,6 +46,13 @@ def no_llm(features, each):
 
 class WithoutMix(CodebookSearch):
     mix_penalties = ()
+
+
+class WithoutClipping(CodebookSearch):
+    shortest_clip = MAX_TEXT_CHARS
+
+
+VARIANTS = {"CodebookSearch, no mix": WithoutMix, "CodebookSearch, no clipping": WithoutClipping}
 
 
 def steps_of(method):
@@ -73,7 +81,7 @@ def run(method, each, seed, stream, gepa_usd):
         if method == "GEPA, Calibrate":
             program = Calibrate(**common).compile(program, trainset=each.train)
         if family == "CodebookSearch":
-            program = (WithoutMix if "no mix" in method else CodebookSearch)(
+            program = VARIANTS.get(method, CodebookSearch)(
                 steps=steps_of(method),
                 label_shares=each.shares if "label shares" in method else None,
                 budget=gepa_usd and Budget(usd=gepa_usd / 4 if "quarter" in method else gepa_usd),
@@ -108,7 +116,8 @@ BASELINES = ["seed prompt", "all rows as examples", "TF-IDF", "embeddings", "GEP
 AFTER_GEPA = ["GEPA, Calibrate", "CodebookSearch"]
 AFTER_GEPA += [f"CodebookSearch, {variant}" for variant in ("no calibration", "label shares", "quarter budget")]
 
-ABLATIONS = [f"CodebookSearch, no {part}" for part in ("examples", "calibration", "mix", "examples, with definitions")]
+ABLATIONS = [f"CodebookSearch, no {part}" for part in ("examples", "calibration", "mix", "clipping")]
+ABLATIONS += ["CodebookSearch, no examples, with definitions"]
 ABLATIONS += [f"CodebookSearch, with definitions{more}" for more in ("", " and framing", " and rules")]
 
 if __name__ == "__main__":

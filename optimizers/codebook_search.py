@@ -42,6 +42,7 @@ class CodebookSearch(Calibrate):
     """
 
     least_work = Work(passes=2)
+    shortest_clip = 120
 
     def __init__(
         self,
@@ -118,7 +119,7 @@ class CodebookSearch(Calibrate):
         run.round += 1
         most = len(run.train) if self.max_demos is None else self.max_demos
         room = self._room(run, run.best.parts[0])
-        while (part := examples.choose(run, run.best, room, most)).examples:
+        while (part := examples.choose(run, run.best, room, most, self.shortest_clip)).examples:
             size = examples.size_of(run, *chain(*part.examples), clip=part.clip)
             if run.allowance.affords(run.pass_cost(size)):
                 shown = run.variant(run.best, "examples", **vars(part))

@@ -12,7 +12,6 @@ from ..search.candidate import Candidate, Part
 from ..search.run import Run
 
 _LAYERS = 4
-_SHORTEST_CLIP = 120
 
 
 def size_of(run: Run, *rows: int, clip: int | None = None) -> int:
@@ -34,16 +33,16 @@ def rows_by_label(run: Run) -> dict[str, list[int]]:
     return groups
 
 
-def _clip_for(run: Run, rows: list[int], room: float) -> int | None:
+def _clip_for(run: Run, rows: list[int], room: float, shortest: int) -> int | None:
     """The length at which to cut texts so that these rows fit; None if they fit whole, or make sense only whole."""
     is_plain = all(run.student.rows[row].get(name) is None for row in run.train for name in ("options", "passage"))
     if not is_plain or size_of(run, *rows) <= room:
         return None
-    lengths = range(_SHORTEST_CLIP + 1, int(room))
-    return _SHORTEST_CLIP + bisect_right(lengths, room, key=lambda clip: size_of(run, *rows, clip=clip))
+    lengths = range(shortest + 1, int(room))
+    return shortest + bisect_right(lengths, room, key=lambda clip: size_of(run, *rows, clip=clip))
 
 
-def choose(run: Run, current: Candidate, room: float, most: int) -> Part:
+def choose(run: Run, current: Candidate, room: float, most: int, shortest_clip: int) -> Part:
     """`current`'s part with the rows that promise most for their size, in layers of one a label.
 
     A row promises more if the codebook gets it wrong. At most half of a label's rows are shown: the others stand in
@@ -52,7 +51,7 @@ def choose(run: Run, current: Candidate, room: float, most: int) -> Part:
     """
     answers, gold = run.board.answers[current], run.board.gold
     groups = [rows for rows in rows_by_label(run).values() if len(rows) > 1]
-    clip = _clip_for(run, [rows[0] for rows in groups][:most], room)
+    clip = _clip_for(run, [rows[0] for rows in groups][:most], room, shortest_clip)
     sizes = {row: size_of(run, row, clip=clip) for rows in groups for row in rows}
 
     def promise(row: int) -> float:
