@@ -77,13 +77,10 @@ class Results(dict):
 
     def __init__(self, name):
         self._path = HERE / "results" / f"{name}.json"
-        super().__init__(self._saved())
-
-    def _saved(self):
-        return json.loads(self._path.read_text()) if self._path.exists() else {}
+        super().__init__(json.loads(self._path.read_text()) if self._path.exists() else {})
 
     def put(self, key, value):
-        self.update(self._saved() | {key: value})
+        self[key] = value
         self._path.parent.mkdir(exist_ok=True)
         lines = [f"{json.dumps(name)}: {json.dumps(each, ensure_ascii=False)}" for name, each in sorted(self.items())]
         with replacing(self._path) as draft:
