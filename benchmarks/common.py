@@ -93,6 +93,12 @@ class Results(dict):
         return self[key]
 
 
+def model_results(name):
+    """Each precision answers a little differently, so one other than int8 has a file of its own."""
+    precision = local_lm().model.rpartition("@")[2]
+    return Results(name if precision == "int8" else f"{name}-{precision}")
+
+
 def hardware():
     return f"{os.cpu_count()} cores, {platform.machine()}, Python {platform.python_version()}, DSPy {dspy.__version__}"
 

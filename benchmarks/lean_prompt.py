@@ -4,7 +4,7 @@ import json
 from typing import Literal
 
 import dspy
-from common import THREADS, Results, models, parser, sample
+from common import THREADS, model_results, models, parser, sample
 from transformers import AutoTokenizer
 
 from labelwright import evaluate
@@ -47,7 +47,7 @@ def score(program, rows):
 
 
 if __name__ == "__main__":
-    data, results = parser(__doc__).parse_args().data, Results("lean_prompt")
+    data, results = parser(__doc__).parse_args().data, model_results("lean_prompt")
     dspy.configure(lm=models()[0])
     for name, rows in [("trec", 200), ("bank16", 100)]:
         each = sample(data, name, test_rows=rows)

@@ -6,7 +6,7 @@ from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 
 import dspy
-from common import THREADS, Results, compiled_row, models, parser, sample, side_by_side
+from common import THREADS, compiled_row, model_results, models, parser, sample, side_by_side
 from stored import CACHE
 
 from labelwright import Classifier, load
@@ -74,7 +74,7 @@ def end_to_end(data):
 if __name__ == "__main__":
     arguments = parser(__doc__)
     arguments.add_argument("--only", nargs="+", help='the runs to make, such as "bank16 ProTeGi"; by default all')
-    options, results = arguments.parse_args(), Results("papers")
+    options, results = arguments.parse_args(), model_results("papers")
     results.once("end to end", partial(end_to_end, options.data))
     runs = ["seed", "chain of thought", *METHODS]
     jobs = {f"{name} {run_}": partial(run, options.data, name, run_) for name in ("trec", "bank16") for run_ in runs}

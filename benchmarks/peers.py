@@ -8,7 +8,7 @@ from functools import partial
 import dspy
 import pandas as pd
 import torch
-from common import THREADS, Results, compiled_row, decode, encode, models, parser, sample, side_by_side
+from common import THREADS, compiled_row, decode, encode, model_results, models, parser, sample, side_by_side
 from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
@@ -130,7 +130,7 @@ if __name__ == "__main__":
     if options.methods is None:
         options.methods = ["CodebookSearch", *ABLATIONS] if options.spare else BASELINES + AFTER_GEPA
     logging.getLogger("dspy").setLevel(logging.WARNING)
-    results, methods = Results("ablations" if options.spare else "peers"), ["seed prompt", *options.methods]
+    results, methods = model_results("ablations" if options.spare else "peers"), ["seed prompt", *options.methods]
     samples = {
         (name, seed): sample(options.data, name, seed, spare_rows=options.spare)
         for name in options.sets

@@ -4,7 +4,7 @@ import json
 import random
 
 import numpy as np
-from common import THREADS, Results, decode, encode, models, parser, sample
+from common import THREADS, decode, encode, model_results, models, parser, sample
 from papers import KEPT
 
 from labelwright import Classifier, evaluate
@@ -95,7 +95,8 @@ def recordings(data, answers, name):
 
 
 if __name__ == "__main__":
-    data, answers, results = parser(__doc__).parse_args().data, Results("selector_answers"), Results("selectors")
+    data = parser(__doc__).parse_args().data
+    answers, results = model_results("selector_answers"), model_results("selectors")
     if len(answers) < len(SETS) * CANDIDATES:
         record(data, answers)
     if len(answers) < len(SETS) * CANDIDATES:
