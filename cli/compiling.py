@@ -6,7 +6,10 @@ from typing import Annotated, Any
 import typer
 
 from ..errors import DataError
-from .options import METHODS, Caps, Columns, Model, Search, check_outputs
+from .file_options import Columns
+from .model_options import Caps, Model
+from .options import check_outputs
+from .search_options import METHODS, Search
 
 File = Annotated[Path, typer.Argument(help="Labelled rows: CSV, TSV, JSON Lines, JSON, Parquet or xlsx.")]
 Method = Annotated[str, typer.Option(help=", ".join(METHODS) + ".")]

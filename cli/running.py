@@ -6,7 +6,9 @@ from typing import Annotated, Any
 import typer
 
 from ..errors import DataError
-from .options import Caps, Columns, Model, check_outputs, option
+from .file_options import Columns
+from .model_options import Caps, Model
+from .options import check_outputs, option
 
 Saved = Annotated[Path, typer.Argument(help="A saved classifier.")]
 File = Annotated[Path, typer.Argument(help="Rows: CSV, TSV, JSON Lines, JSON, Parquet or xlsx.")]

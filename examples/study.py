@@ -7,7 +7,10 @@ import dspy
 import typer
 
 from labelwright import compare
-from labelwright.cli.options import Caps, Columns, Model, Search, with_groups
+from labelwright.cli.file_options import Columns
+from labelwright.cli.model_options import Caps, Model
+from labelwright.cli.options import with_groups
+from labelwright.cli.search_options import Search
 from labelwright.studies import html_report
 
 

@@ -42,6 +42,7 @@ def read_response(
         needs_review=label is None or label == book.catch_all or is_unsure,
         probabilities=probabilities,
         error=None,
+        reply=reply if label is None else None,
         **({"reasoning": reasoning_in(reply)} if book.chain_of_thought else {}),
     )
 
