@@ -8,8 +8,8 @@ import dspy
 
 from ..errors import BudgetError, DataError, LabelwrightError
 from .cost import Tally
+from .endpoint import endpoint_behind
 from .prices import check_amount
-from .tracked import endpoint_behind
 
 
 @dataclass(frozen=True, kw_only=True)

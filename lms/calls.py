@@ -5,20 +5,19 @@ import json
 import time
 from collections.abc import Generator
 from contextlib import closing
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import dspy
 from dspy.lm15 import RefusalPart, Request, Response, Usage
 
 from ..errors import ModelError, RowError, RunFolderError
 from . import quirks
+from .books import Books
 from .cost import Tally
-from .endpoint import Endpoint, request_to_dict, response_from_dict, response_to_dict
+from .dspy_private import request_to_dict, response_from_dict, response_to_dict
+from .endpoint import Endpoint
 from .faults import Fault
 from .journal import digest
-
-if TYPE_CHECKING:
-    from .ledger import Ledger
 
 Steps = Generator[Request | float, Any, Response]
 """Yields a request to send or seconds to sleep. It is sent the response or the error, and returns the answer."""
@@ -54,7 +53,7 @@ class Call:
         self,
         endpoint: Endpoint,
         request: Request,
-        ledger: "Ledger | None" = None,
+        ledger: Books | None = None,
         *,
         rollout: Any = None,
         cache: bool = False,
@@ -104,7 +103,7 @@ class Call:
         finally:
             ledger.unclaim(self._key)
 
-    def _stored(self, ledger: "Ledger") -> Response | None:
+    def _stored(self, ledger: Books) -> Response | None:
         found = ledger.journal.recall(self._key)
         if not found and self._cache and (cached := dspy.cache.get({"labelwright": self._key})):
             found = json.loads(cached), True
@@ -116,7 +115,7 @@ class Call:
             self._list(ledger, *record["tokens"])
         return accepted(response_from_dict(record["response"]))
 
-    def _record(self, ledger: "Ledger", response: Response, paid: Tally) -> tuple[str, Any] | None:
+    def _record(self, ledger: Books, response: Response, paid: Tally) -> tuple[str, Any] | None:
         self._list(ledger, paid.input_tokens, paid.output_tokens)
         if not self._key:
             return None
@@ -125,14 +124,14 @@ class Call:
             dspy.cache.put({"labelwright": self._key}, json.dumps(record))
         return self._key, record
 
-    def _list(self, ledger: "Ledger", read: int, written: int) -> None:
+    def _list(self, ledger: Books, read: int, written: int) -> None:
         ledger.use(self._account, Tally.of(Usage(input_tokens=read, output_tokens=written), self._endpoint.price))
 
     def _attempts(self) -> Steps:
         endpoint = self._endpoint
         concessions, failures = endpoint.concessions, 0
         while True:
-            sent = quirks.adapted(self._request, concessions)
+            sent = quirks.adapted(endpoint.unstored(self._request), concessions)
             config = sent.config
             shape = (config.logprobs is None, config.temperature is None, config.response_format is None)
             outcome = yield from self._attempt(sent)

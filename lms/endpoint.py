@@ -1,7 +1,7 @@
 """One model behind a `dspy.LM`: a single attempt at a request, and what has been learnt about the model.
 
-This is the only file that reaches below DSPy's public LM interface. `lm(request)` retries where no budget can see
-it, caches without regard to the server's address, and keeps users' texts in a history.
+Attempts go straight to DSPy's engine. `lm(request)` retries where no budget can see it, caches without regard to the
+server's address, and keeps users' texts in a history.
 """
 
 import asyncio
@@ -14,17 +14,23 @@ from typing import Any
 from weakref import WeakKeyDictionary
 
 import dspy
-from dspy._vendor.lm15.serde import request_to_dict, response_from_dict, response_to_dict
-from dspy._vendor.lm15.transports import ConnectError
-from dspy.clients.backend_selection import CLIENT_KEYS, select_backend
-from dspy.clients.call_result import response_text, usage_dict
-from dspy.clients.errors import error_boundary
-from dspy.clients.execution import PreparedCall, _engine
-from dspy.clients.lm15_boundary import request_kwargs
-from dspy.clients.model_metadata import model_info, rate
-from dspy.clients.requests import build_request
 from dspy.lm15 import Config, Request, Response
 
+from .dspy_private import (
+    CLIENT_KEYS,
+    build_request,
+    engine_for,
+    error_boundary,
+    model_info,
+    rate,
+    request_kwargs,
+    request_to_dict,
+    response_from_dict,
+    response_text,
+    response_to_dict,
+    select_backend,
+    usage_dict,
+)
 from .journal import digest
 from .local import LocalEngine
 from .pacing import Pacer
@@ -33,9 +39,9 @@ from .quirks import reply_limit
 
 __all__ = [
     "CLIENT_KEYS",
-    "ConnectError",
     "Endpoint",
     "build_request",
+    "endpoint_behind",
     "endpoint_of",
     "request_kwargs",
     "request_to_dict",
@@ -46,6 +52,8 @@ __all__ = [
 
 _TIMEOUT, _LONG_TIMEOUT, _LONG_REPLY_TOKENS = 120, 600, 2000
 _SELF_HOSTED = {"vllm", "ollama", "sglang", "lmstudio"}
+# Options that DSPy's own engines pass on, though it would choose LiteLLM for them.
+_PASSED_ON = {"max_completion_tokens", "prompt_cache_options"}
 _RATES = (
     "input_cost_per_token",
     "output_cost_per_token",
@@ -63,6 +71,11 @@ def endpoint_of(lm: dspy.BaseLM) -> "Endpoint":
         if endpoint is None or endpoint.lm.kwargs != lm.kwargs or endpoint.lm.model != lm.model:
             endpoint = _endpoints[lm] = Endpoint(lm)
         return endpoint
+
+
+def endpoint_behind(lm: dspy.BaseLM) -> "Endpoint":
+    """The endpoint of any LM, on a ledger or not."""
+    return endpoint_of(getattr(lm, "labelwright_untracked", lm))
 
 
 class Endpoint:
@@ -104,16 +117,18 @@ class Endpoint:
         return not self._is_custom or hasattr(self.lm.engine, "dump_state")
 
     @cached_property
-    def price(self) -> Price | None:
+    def facts(self) -> dict[str, Any]:
+        """The model's entry in DSPy's price map. A model that the user hosts has none, and needs no download."""
         provider, model, _ = self._route
+        return {} if provider is None or provider in _SELF_HOSTED else dict(model_info(provider, model))
+
+    @cached_property
+    def price(self) -> Price | None:
         if given := getattr(self.lm, "labelwright_price", None):
             return given
         if isinstance(self.lm.engine, LocalEngine):
             return Price(0, 0)
-        if provider is None or provider in _SELF_HOSTED:
-            return None
-        info = model_info(provider, model)
-        rates: list[Any] = [None if (each := rate(info, name)) is None else each * 1e6 for name in _RATES]
+        rates: list[Any] = [None if (each := rate(self.facts, name)) is None else each * 1e6 for name in _RATES]
         return None if None in rates[:2] else Price(*rates)
 
     @cached_property
@@ -124,6 +139,41 @@ class Endpoint:
     @property
     def is_openai(self) -> bool:
         return self._route[0] in {"openai", "openai-chat"}
+
+    @cached_property
+    def can_stop_reasoning(self) -> bool:
+        provider, model, _ = self._route
+        maker, _, name = model.partition("/")
+        facts = model_info(maker, name) if provider == "openrouter" and maker == "openai" else self.facts
+        return bool(facts.get("supports_none_reasoning_effort"))
+
+    @property
+    def reasons_by_default(self) -> bool:
+        can_reason = self.can_stop_reasoning or bool(self.facts.get("supports_reasoning"))
+        return can_reason and self.facts.get("default_reasoning_effort") != "none"
+
+    @cached_property
+    def takes_cache_marks(self) -> bool:
+        """Whether the provider caches a prompt's start only where it is marked. LiteLLM cannot carry a mark."""
+        if self.is_openai:
+            needs_marks = self.facts.get("supports_prompt_cache_breakpoint")
+        else:
+            needs_marks = self._route[0] == "anthropic"
+        return bool(needs_marks and select_backend(self.lm).native)
+
+    @cached_property
+    def _may_store(self) -> bool:
+        """The Responses API keeps requests for 30 days unless told not to, and OpenAI's chat API can."""
+        if self._is_custom or self._route[0] in _SELF_HOSTED:
+            return False
+        is_openais_model = self.is_openai and bool(not self._route[2] or self.facts)
+        return is_openais_model or select_backend(self.lm).model_type == "responses"
+
+    def unstored(self, request: Request) -> Request:
+        """The request, asking the provider not to keep it, unless the user has said otherwise."""
+        if request.config.store is None and self._may_store:
+            return replace(request, config=replace(request.config, store=False))
+        return request
 
     def redact(self, message: str) -> str:
         key = self.lm.kwargs.get("api_key")
@@ -169,13 +219,13 @@ class Endpoint:
 
     def _engine(self, request: Request, loop: asyncio.AbstractEventLoop | None) -> Any:
         """DSPy's choice of engine for the bare request: an option that the engine lacks is then given up."""
-        extensions = {k: v for k, v in (request.config.extensions or {}).items() if k != "max_completion_tokens"}
+        extensions = {k: v for k, v in (request.config.extensions or {}).items() if k not in _PASSED_ON}
         options = self._timeout(request)
         key = (loop, *options.values(), *extensions)
         engine = self._engines.get(key)
         if engine is None or getattr(engine, "_closed", False):
             bare = replace(request, config=Config(extensions=extensions or None))
-            engine = _engine(self.lm, PreparedCall(bare, None, options, False, None, 1, bool(loop)), bool(loop))[0]
+            engine = engine_for(self.lm, bare, options, is_async=bool(loop))
             alive = {k: v for k, v in self._engines.items() if not (k[0] and k[0].is_closed())}
             self._engines = {**alive, key: engine}
         return engine

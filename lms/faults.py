@@ -5,7 +5,7 @@ import re
 
 import dspy
 
-from .endpoint import ConnectError
+from .dspy_private import ConnectError
 from .pacing import MAX_RETRY_AFTER
 
 _ATTEMPTS = 10

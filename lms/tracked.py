@@ -1,26 +1,31 @@
 """An LM whose calls go on a ledger."""
 
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
 import dspy
 from dspy.lm15 import Request, Response
 
 from ..errors import ModelError
+from .books import Books
 from .calls import Call
-from .endpoint import CLIENT_KEYS, Endpoint, build_request, endpoint_of, response_text
+from .dspy_private import CLIENT_KEYS, build_request, response_text
+from .endpoint import endpoint_behind
 
-if TYPE_CHECKING:
-    from .ledger import Ledger
+__all__ = ["TrackedLM", "call_to", "endpoint_behind", "require_lm"]
 
 
 class TrackedLM(dspy.BaseLM):
     """Made by `Ledger.track`. Works wherever DSPy takes an LM."""
 
-    def __init__(self, lm: dspy.BaseLM, ledger: "Ledger") -> None:
+    def __init__(self, lm: dspy.BaseLM, ledger: Books) -> None:
         super().__init__(lm.model, lm.model_type, cache=lm.cache)
         self.kwargs = {name: value for name, value in lm.kwargs.items() if name not in CLIENT_KEYS}
         self.lm: dspy.BaseLM = lm.lm if isinstance(lm, TrackedLM) else lm
         self.ledger = ledger
+
+    @property
+    def labelwright_untracked(self) -> dspy.BaseLM:
+        return self.lm
 
     def __call__(self, prompt: Request | str, **options: Any) -> Any:
         return _output(prompt, self._call(prompt, options).run())
@@ -60,12 +65,8 @@ def require_lm(lm: Any) -> dspy.BaseLM:
     if lm is None:
         raise ModelError("no model is set: call dspy.configure(lm=dspy.LM(...)) or dspy.configure(lm=local_lm())")
     if not isinstance(lm, dspy.BaseLM):
-        raise ModelError(f"a model must be a dspy.LM, such as dspy.LM('openai/gpt-4o-mini'); got {lm!r}")
+        raise ModelError(f"a model must be a dspy.LM, such as dspy.LM('openai/gpt-6-luna'); got {lm!r}")
     return lm
-
-
-def endpoint_behind(lm: dspy.BaseLM) -> Endpoint:
-    return endpoint_of(lm.lm if isinstance(lm, TrackedLM) else lm)
 
 
 def call_to(lm: dspy.BaseLM, request: Request, *, cache: bool | None = None, **options: Any) -> Call:

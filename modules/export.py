@@ -28,7 +28,7 @@ class Export:
     def request(self, text: str, **inputs: Any) -> dict[str, Any]:
         """The arguments of `client.chat.completions.create`, less any that the model is known to reject."""
         request, _ = self._prompt.request(self._endpoint, {"text": text, **inputs}, self._options)
-        body = request_kwargs(quirks.adapted(request, self._endpoint.concessions), "chat")
+        body = request_kwargs(quirks.adapted(self._endpoint.unstored(request), self._endpoint.concessions), "chat")
         if not self._endpoint.is_openai and "limit name" not in self._endpoint.concessions:
             body["max_tokens"] = body.pop("max_completion_tokens")
         return {"model": self._endpoint.wire_model, **body}

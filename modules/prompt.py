@@ -4,12 +4,12 @@ import json
 from collections.abc import Mapping, Sequence
 from functools import cached_property, lru_cache
 from typing import Any
-from weakref import WeakKeyDictionary
 
-from dspy.lm15 import Config, Message, Request
+from dspy.lm15 import Request
 
 from ..errors import RowError
-from ..lms.endpoint import Endpoint, build_request
+from ..lms.asking import row_request
+from ..lms.endpoint import Endpoint
 from ..lms.journal import digest
 from ..tasks.inputs import lettered
 from ..tasks.labels import MAX_TEXT_CHARS, some
@@ -47,11 +47,14 @@ class Prompt:
     def __init__(self, codebook: Codebook, instructions: str, demos: tuple[Demo, ...]) -> None:
         self.codebook, self._instructions, self._demos = codebook, instructions, demos
         self.reader = AnswerReader(codebook.labels, codebook.markers())
-        self._fixed: WeakKeyDictionary[Endpoint, dict[Any, tuple[str, Config, str]]] = WeakKeyDictionary()
 
     @cached_property
     def text(self) -> str:
         return self.head(with_labels=True)
+
+    @cached_property
+    def _text_without_labels(self) -> str:
+        return self.head(with_labels=False)
 
     @cached_property
     def fingerprint(self) -> str:
@@ -111,19 +114,14 @@ class Prompt:
 
     def request(self, endpoint: Endpoint, inputs: Mapping[str, Any], options: Mapping[str, Any]) -> tuple[Request, Any]:
         """The request for a row, and a short key that stands for it."""
-        row, allowed = render_row(inputs), self.allowed(inputs)
-        variants = self._fixed.setdefault(endpoint, {})
-        variant = (None if allowed is self.codebook.labels else allowed, repr(options))
-        if variant not in variants:
-            head = self.head(with_labels=not self.lists_labels_in_schema(endpoint))
-            config = build_request(endpoint.lm, ".", {**self._settings(allowed), **options}).config
-            variants[variant] = head, config, digest([head, self.codebook.framing, repr(config)])
-        head, config, key = variants[variant]
-        system, user = (head, row) if self.codebook.framing == "system" else (None, f"{head}\n\n{row}")
-        return Request(model=endpoint.lm.model, system=system, messages=(Message.user(user),), config=config), [
-            key,
-            row,
-        ]
+        return row_request(
+            endpoint,
+            self._text_without_labels if self.lists_labels_in_schema(endpoint) else self.text,
+            render_row(inputs),
+            framing=self.codebook.framing,
+            settings={**self._settings(self.allowed(inputs)), **options},
+            chain_of_thought=self.codebook.chain_of_thought,
+        )
 
     def _settings(self, allowed: Sequence[str]) -> dict[str, Any]:
         book = self.codebook

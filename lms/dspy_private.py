@@ -1,0 +1,45 @@
+"""Every name that labelwright takes from below DSPy's public interface. A new DSPy can break only this file."""
+
+from typing import Any
+
+import dspy
+from dspy._vendor.lm15.serde import request_to_dict, response_from_dict, response_to_dict
+from dspy._vendor.lm15.transports import ConnectError
+from dspy.clients.backend_selection import CLIENT_KEYS, select_backend
+from dspy.clients.call_result import response_text, usage_dict
+from dspy.clients.errors import error_boundary
+from dspy.clients.execution import PreparedCall, _engine
+from dspy.clients.lm15_boundary import request_kwargs
+from dspy.clients.model_metadata import model_info, rate
+from dspy.clients.requests import build_request
+from dspy.dsp.utils.settings import main_thread_config
+from dspy.lm15 import Request
+
+__all__ = [
+    "CLIENT_KEYS",
+    "ConnectError",
+    "build_request",
+    "engine_for",
+    "error_boundary",
+    "model_info",
+    "open_trace",
+    "rate",
+    "request_kwargs",
+    "request_to_dict",
+    "response_from_dict",
+    "response_text",
+    "response_to_dict",
+    "select_backend",
+    "usage_dict",
+]
+
+
+def open_trace() -> list[Any] | None:
+    """The trace that a teleprompter has opened, if any. DSPy's global one would only hoard users' texts."""
+    trace: list[Any] | None = dspy.settings.trace
+    return None if trace is main_thread_config["trace"] else trace
+
+
+def engine_for(lm: dspy.BaseLM, request: Request, options: dict[str, Any], *, is_async: bool) -> Any:
+    """The engine that `lm(request)` would use. It makes one attempt, with no cache and no history."""
+    return _engine(lm, PreparedCall(request, None, options, False, None, 1, is_async), is_async)[0]
