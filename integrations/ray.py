@@ -9,8 +9,8 @@ import pyarrow as pa
 from ..errors import DataError, require_extra
 from ..lms.threads import DEFAULT_THREADS
 from ..modules import saved
+from ..modules.columns import added_columns, as_cells
 from ..modules.loading import from_state
-from ..modules.predictions import added_columns, as_cells
 from ..modules.router import Router
 
 
@@ -52,10 +52,10 @@ class _Worker:
 
     def __call__(self, batch: pa.Table) -> pa.Table:
         inputs = batch.select(list(self._columns.values())).rename_columns(list(self._columns)).to_pylist()
-        rows = map(as_cells, self._program.predict_many(inputs, num_threads=self._threads, progress=False))
+        added = added_columns(batch.column_names, self._program)
+        predictions = self._program.predict_many(inputs, num_threads=self._threads, progress=False)
+        rows = [as_cells(each, added) for each in predictions]
         kinds = {str: pa.string(), float: pa.float64(), bool: pa.bool_()}
-        for (name, kind), values in zip(
-            added_columns(batch.column_names).items(), zip(*rows, strict=True), strict=False
-        ):
-            batch = batch.append_column(name, pa.array(values, kinds[kind]))
+        for name, kind in added.items():
+            batch = batch.append_column(name, pa.array([row[name] for row in rows], kinds[kind]))
         return batch

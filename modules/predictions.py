@@ -1,6 +1,6 @@
 """From a model's reply to a prediction."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import dspy
@@ -45,15 +45,3 @@ def read_response(
         reply=reply if label is None else None,
         **({"reasoning": reasoning_in(reply)} if book.chain_of_thought else {}),
     )
-
-
-def added_columns(existing: Collection[str]) -> dict[str, type]:
-    """The names and types of a prediction's columns in a table, none of them replacing one that is there."""
-    columns: dict[str, type] = {"predicted_label": str, "confidence": float, "needs_review": bool, "error": str}
-    while any(name in existing for name in columns):
-        columns = {f"new_{name}": kind for name, kind in columns.items()}
-    return columns
-
-
-def as_cells(prediction: dspy.Prediction) -> tuple[Any, ...]:
-    return prediction.label, prediction.confidence, prediction.needs_review, prediction.error

@@ -21,7 +21,8 @@ from ..tasks.atomic import replacing
 from ..tasks.inputs import InputColumns
 from ..tasks.tables import Row, Table, find_column
 from ..tasks.writers import writer
-from .predictions import added_columns, as_cells, failed
+from .columns import added_columns, as_cells
+from .predictions import failed
 from .programs import attempt, on_ledger
 
 
@@ -52,7 +53,7 @@ def predict_file(
     """
     columns = columns.within(table.columns, str(table.path))
     group = group and find_column(group, table.columns, str(table.path))
-    added = added_columns(table.columns)
+    added = added_columns(table.columns, program)
     models = [endpoint_behind(require_lm(predictor.lm)).identity for predictor in program.predictors()]
     folder = out.with_name(f"{out.name}.run") / digest([program.dump_state(), models])[:12]
     summary = Summary()
@@ -66,7 +67,7 @@ def predict_file(
         bar = files.enter_context(progress_bar(ledger, len(table), "rows", None))
         for (number, cells), each in _answers(on_ledger(program, ledger), table, columns, group, ledger, num_threads):
             write = writers[review if review and each.needs_review else out]
-            write(cells | dict(zip(added, as_cells(each), strict=True)))
+            write(cells | as_cells(each, added))
             summary.rows += 1
             summary.to_review += each.needs_review
             summary.failed += bool(each.error)

@@ -91,6 +91,7 @@ def test_the_command_keeps_columns_and_text_stays_text(cli, echo, saved):
         "new_confidence",
         "new_needs_review",
         "new_error",
+        "new_unreadable_reply",
     ]
     assert [row[:4] for row in rows] == [
         ["'=1+1", "food =SUM(A1)", "-1", "food"],
