@@ -5,12 +5,18 @@ import re
 from collections.abc import Mapping, Sequence
 from functools import cached_property
 
-from ..tasks.labels import fold
+from ..tasks.labels import as_text, fold
 
 _THOUGHT_ENDS = re.compile(r".*</(?:think|thinking|reasoning)>", re.DOTALL | re.IGNORECASE)
 _THOUGHT_BEGINS = re.compile(r"<(?:think|thinking|reasoning)>", re.IGNORECASE)
-_NAMES = r"(?:final\ )?(?:label|answer|category|class|classification|intent)"
-_IN_JSON = re.compile(rf"""["']{_NAMES}["']\s*:\s*("(?:[^"\\]|\\.)*"|'[^']*'|-?[\d.]+)""", re.IGNORECASE)
+_NAMES = r"(?:(?:final|predicted)[ _])?(?:label|answer|category|class|classification|intent)"
+# A bare value counts only once something follows it: a cut-off 1 may have been 12.
+_VALUE = r"""(?:"(?:[^"\\]|\\.)*"|'[^']*'|(?:-?[\d.]+|true|false)(?=\s*[,}\]\n]))"""
+_IN_JSON = re.compile(rf"""["']{_NAMES}["']\s*:\s*(?:({_VALUE})|\[\s*({_VALUE})\s*\])""", re.IGNORECASE)
+_STATEMENT = re.compile(
+    rf"\b(?:{_NAMES}\b[^.,:]{{0,40}}?\b(?:is|would be|should be)|(?:classif|categori[sz]|label)\w* (?:\w+ ){{0,2}}as)\b"
+    r"[*_]*\s*:?(?:\*\*|__)?\s*(.+)"
+)
 _AFTER_KEY = re.compile(rf"\b{_NAMES}[*_]*\s*[:=\uff1a](?:\*\*|__)?\s*(.+)", re.IGNORECASE)
 _WRAPPED = re.compile(r"""(\*+|_+|`+|"|')(.+)\1|[\[(<\u201c\u2018\u00ab\u300c](.+)[\])>\u201d\u2019\u00bb\u300d]""")
 _TAGGED = re.compile(r"<(\w+)>(.*)</\1>")
@@ -19,6 +25,8 @@ _WORD = re.compile(r"[\w'\u2019]+|[^\w\s*`\"\u201c\u201d]")
 _BEFORE = {"is", "as", "be", "to", "under", "a", "an", "the", "it's", "label", "category", "option", "choose", "say"}
 _AFTER = {"because", "since", "as", "category", "label", "class"}
 _DOUBTS = {"not", "no", "never", "neither", "nor", "none", "or", "maybe", "perhaps", "except", "cannot", "?", "/"}
+_DENIALS = {"wrong", "incorrect", "unlikely", "worst", "least", "if", "unless"}
+_SECOND_THOUGHTS = {"or", "maybe", "perhaps", "possibly", "also", "could", "might", "actually", "alternatively", "wait"}
 
 
 def without_thinking(reply: str) -> str | None:
@@ -50,7 +58,7 @@ class AnswerReader:
     def read(self, reply: str, *, cut_off: bool = False, options: Mapping[str, str] | None = None) -> str | None:
         """The label that a reply gives. `options` are a multiple-choice row's texts by letter."""
         whole = _json_field(reply, "label")
-        if whole in self._exact:
+        if whole in self._exact and reply.count('"label"') == 1:
             return whole if options is None or whole in options else None
         answer = without_thinking(reply)
         if not answer:
@@ -64,13 +72,27 @@ class AnswerReader:
         if self._named(answer, options) and not cut_off:
             return [answer]
         if values := _IN_JSON.findall(answer):
-            return [_json_field(f'{{"label": {value}}}', "label") or value for value in values]
+            return [_json_text(alone or listed) for alone, listed in values]
         if cut_off:
             answer = answer.rpartition("\n")[0]
         if keyed := _AFTER_KEY.findall(answer):
             return keyed
         lines = [line for line in answer.splitlines() if line.strip() and not line.startswith("```")]
-        return [line for line in lines if self._named(line, options)] or [" ".join(lines)]
+        named = [line for line in lines if self._named(line, options)]
+        return named + self._stated(lines, options) or [" ".join(lines)]
+
+    def _stated(self, lines: list[str], options: Mapping[str, str] | None) -> list[str]:
+        """What follows words such as "The correct label is", and any label that a later line offers in its place."""
+        stated: list[str] = []
+        for line in map(fold, lines):
+            statement = _STATEMENT.search(line)
+            if statement and self._line(statement[1], options):
+                lead = _WORD.findall(_last_sentence(line[: statement.start(1)]))
+                if not _in_doubt(lead) and _DENIALS.isdisjoint(lead):
+                    stated.append(statement[1])
+            elif stated and _SECOND_THOUGHTS.intersection(_WORD.findall(line)):
+                stated += self._mentions.findall(line)
+        return stated
 
     def _line(self, line: str, options: Mapping[str, str] | None) -> str | None:
         if label := self._named(line, options):
@@ -132,13 +154,29 @@ class AnswerReader:
         if len({mention[0] for mention in mentions}) != 1:
             return None
         first = mentions[0]
-        before = _WORD.findall(re.split(r"[.!] ", text[: first.start()])[-1])
+        before = _WORD.findall(_last_sentence(text[: first.start()]))
         after = _WORD.findall(re.split(r"[.!] | because | since ", text[first.end() :])[0])
-        if any(word in _DOUBTS or word.endswith(("n't", "n\u2019t")) for word in before + after):
+        if _in_doubt(before + after) or _DENIALS.intersection(before[-4:]):
             return None
         opens = not before or before[-1] in _BEFORE or before[-1] == ":"
         closes = not after or after[0] in _AFTER or after[0] in ".!,;:(-\u2013\u2014"
         return self._by_name[first[0]] if opens and closes else None
+
+
+def _last_sentence(text: str) -> str:
+    return re.split(r"[.!] ", text)[-1]
+
+
+def _in_doubt(words: list[str]) -> bool:
+    return any(word in _DOUBTS or word.endswith(("n't", "n\u2019t")) for word in words)
+
+
+def _json_text(value: str) -> str:
+    """A JSON value as a label would be spelled. One in Python's notation stays as it is."""
+    try:
+        return as_text(json.loads(value))
+    except ValueError:
+        return value
 
 
 def _json_field(reply: str, name: str) -> str | None:

@@ -44,6 +44,25 @@ READER = AnswerReader(LABELS, [str(number) for number in range(1, 10)])
         ("c", "C"),
         ("none", "None"),
         ("「飲食」。", "飲食"),
+        ("The correct label is: negative\nThe reviewer is hardly positive about it.", "negative"),
+        ("The correct label is **negative**\nNothing in it is praise", "negative"),
+        ("It is not positive at all\nSo the best category for this text would be: negative", "negative"),
+        ("I would classify this as negative\nThe plot is not good", "negative"),
+        ("The answer is 3\nIt complains.", "negative"),
+        ('{"predicted_label": "negative"}', "negative"),
+        ('{"label": ["negative"]}', "negative"),
+        ('{"label": 3.0}', "negative"),
+        ("The correct label is: negative\nOr maybe positive.", None),
+        ("The correct label is: negative\nThe correct label is: positive", None),
+        ("The correct label is: negative\npositive", None),
+        ("The correct label is: negative or positive\nIt is mixed.", None),
+        ("The correct label is not negative\nIt is mixed.", None),
+        ("I don't think the label is negative\nIt is mixed.", None),
+        ("The wrong label is: negative\nIt is mixed.", None),
+        ("If the label is negative\nthen it complains.", None),
+        ('{"label": "positive", "label": "negative"}', None),
+        ('{"label": null}', None),
+        ('{"label": true}', None),
         ("", None),
         ("neutral", None),
         ("positive or negative", None),
@@ -68,7 +87,16 @@ def test_reading(reply, label):
 def test_a_cut_off_reply_counts_only_if_its_answer_is_whole():
     assert READER.read("Label: C", cut_off=True) is None
     assert READER.read('{"label": "posi', cut_off=True) is None
+    assert AnswerReader(["1", "12"]).read('{"label": 1', cut_off=True) is None
     assert READER.read("Label: C\nThis is becau", cut_off=True) == "C"
+
+
+@pytest.mark.parametrize(
+    ("reply", "label"),
+    [('{"label": true}', "True"), ('{"label":false}', "False"), ("{'label': True}", "True"), ('{"label": 1}', None)],
+)
+def test_truth_values(reply, label):
+    assert AnswerReader(["True", "False"]).read(reply) == label
 
 
 def test_a_number_is_no_answer_to_an_unnumbered_list_and_a_label_beats_a_number():
