@@ -9,7 +9,7 @@ import typer
 
 from ..errors import LabelwrightError
 from .compiling import compare, compile_, demo, estimate
-from .options import with_groups
+from .options import OnceEach, with_groups
 from .running import evaluate, predict
 
 app = typer.Typer(
@@ -19,7 +19,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
 )
 for command in (demo, compile_, evaluate, predict, estimate, compare):
-    app.command(command.__name__.rstrip("_"))(with_groups(command))
+    app.command(command.__name__.rstrip("_"), cls=OnceEach)(with_groups(command))
 
 
 def _show_warning(message: Any, *_: Any, **__: Any) -> None:

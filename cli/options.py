@@ -3,18 +3,31 @@
 import functools
 import inspect
 import os
+from collections import Counter
 from collections.abc import Callable
 from dataclasses import is_dataclass
 from pathlib import Path
 from typing import Any, get_type_hints
 
 import typer
+from typer.core import TyperCommand
 
 from ..errors import DataError
 
 
 def option(panel: str, text: str, *names: str, **settings: Any) -> Any:
     return typer.Option(*names, help=text, rich_help_panel=panel, **settings)
+
+
+class OnceEach(TyperCommand):
+    """A command that refuses a repeated single-value option, of which Typer would silently keep the last."""
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        given: list[Any] = self.make_parser(ctx).parse_args(list(args))[2]
+        for each, times in Counter(given).items():
+            if times > 1 and not each.multiple and not each.is_flag:
+                ctx.fail(f"{each.opts[0]} takes one value and was given {times} times.")
+        return super().parse_args(ctx, args)
 
 
 def with_groups(command: Callable[..., None]) -> Callable[..., None]:
