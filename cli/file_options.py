@@ -16,6 +16,10 @@ class Columns:
     passage: Annotated[str | None, option("File", "Multiple choice: the column with the passage.")] = None
     group: Annotated[str | None, option("File", "A column whose every value has its own labels and prompt.")] = None
     encoding: Annotated[str, option("File", "The file's text encoding.")] = "utf-8"
+    sheet: Annotated[str | None, option("File", "The xlsx sheet. Default: the first that has the columns.")] = None
+    header: Annotated[
+        bool, option("File", "Without a header, give columns by position: --text 2.", "--header/--no-header")
+    ] = True
 
     def task(self, path: Path, label: str) -> Any:
         from ..tasks.task import Task

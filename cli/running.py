@@ -56,22 +56,37 @@ def predict(
     review: Annotated[Path | None, typer.Option(help="Send rows that need review here, and not to --out.")] = None,
 ) -> None:
     """Label every row of a file. After a kill, the same command goes on where it stopped."""
-    from ..modules.evaluation import describe_failures
-    from ..modules.streaming import predict_file
+    from ..modules.streaming import predict_file, unfinished
     from ..tasks.inputs import InputColumns
     from ..tasks.tables import Table
 
-    out = out or file.with_suffix(".labelled" + {".txt": ".csv", ".ndjson": ".jsonl"}.get(file.suffix, file.suffix))
-    check_outputs([classifier, file], [out, review])
+    check_outputs([classifier, file], [out, review])  # before a long file is read; again once all names are known
     inputs = InputColumns(columns.text, columns.options or (), columns.passage)
-    table = Table(file, [*inputs.names, *filter(None, [columns.group])], columns.encoding)
+    wanted = [*inputs.names, *filter(None, [columns.group])]
+    table = Table(file, wanted, columns.encoding, sheet=columns.sheet, header=columns.header)
+    out = out or _labelled(table)
+    outputs = [path for path in (out, review) if path]
+    check_outputs([classifier, file], [*outputs, *map(unfinished, outputs)])
+    for problem in table.problems:
+        typer.echo(f"Warning: {file}: {problem}", err=True)
     program, budget = _load(classifier, columns, model), caps.budget()
     done = predict_file(
         program, table, inputs, out, group=columns.group, review=review, budget=budget, num_threads=model.threads
     )
-    typer.echo(f"{done.rows:,} rows, {done.to_review:,} to review, {done.failed:,} failed. Cost: {done.cost}")
-    typer.echo(f"Written to {out.resolve()}" + (f" and {review.resolve()}" if review else ""))
-    if done.failed:
-        typer.echo(done.stopped or describe_failures(done.first_failures, "no answer"), err=True)
-    if done.stopped or done.failed == done.rows:
+    typer.echo(f"{done}. Cost: {done.cost}")
+    typer.echo(f"Written to {' and '.join(str(path.resolve()) for path in done.files)}")
+    for note in done.notes():
+        typer.echo(note, err=True)
+    if not done.is_finished:
+        typer.echo(f"The run did not finish, so {out} was not written.", err=True)
         raise typer.Exit(INCOMPLETE)
+
+
+def _labelled(table: Any) -> Path:
+    """rows.labelled.csv, for rows.csv and rows.csv.gz alike."""
+    path, suffix = table.path, table.source.suffix
+    if table.source.is_compressed:
+        path = path.with_suffix("")
+    stem = path.stem if path.suffix.lower() == suffix else path.name
+    written = {".txt": ".csv", ".ndjson": ".jsonl"}.get(suffix, suffix)
+    return path.with_name(f"{stem}.labelled{written}")

@@ -12,6 +12,7 @@ from ..modules import saved
 from ..modules.columns import added_columns, as_cells
 from ..modules.loading import from_state
 from ..modules.router import Router
+from ..tasks.parquet_writers import arrow_fields
 
 
 def classify(
@@ -55,7 +56,6 @@ class _Worker:
         added = added_columns(batch.column_names, self._program)
         predictions = self._program.predict_many(inputs, num_threads=self._threads, progress=False)
         rows = [as_cells(each, added) for each in predictions]
-        kinds = {str: pa.string(), float: pa.float64(), bool: pa.bool_()}
-        for name, kind in added.items():
-            batch = batch.append_column(name, pa.array([row[name] for row in rows], kinds[kind]))
+        for field in arrow_fields(added):
+            batch = batch.append_column(field, pa.array([row[field.name] for row in rows], field.type))
         return batch

@@ -29,7 +29,12 @@ def as_cells(prediction: dspy.Prediction, columns: Collection[str]) -> dict[str,
     if reply is not None and not reply.strip():
         reply = "(empty)"
     values = [prediction.label, prediction.confidence, prediction.needs_review, prediction.error, reply]
-    return dict(zip(columns, [*values, prediction.get("reasoning")], strict=False))
+    return dict(zip(columns, map(_writable, [*values, prediction.get("reasoning")]), strict=False))
+
+
+def _writable(value: Any) -> Any:
+    """A model can write half of an emoji as an escape, which no file can hold."""
+    return value.encode(errors="replace").decode() if isinstance(value, str) else value
 
 
 def _reasons(program: dspy.Module) -> bool:

@@ -1,8 +1,7 @@
 """Classifying a file of any length in constant memory, and going on after a kill."""
 
 from collections.abc import Iterator
-from contextlib import ExitStack, suppress
-from dataclasses import dataclass, field
+from contextlib import ExitStack
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -11,29 +10,26 @@ import dspy
 
 from ..errors import DataError
 from ..lms.budget import Budget, Stopped
-from ..lms.cost import Cost
-from ..lms.journal import Journal, digest
+from ..lms.journal import digest
 from ..lms.ledger import Ledger
 from ..lms.progress import progress_bar
 from ..lms.threads import DEFAULT_THREADS, in_order
 from ..lms.tracked import endpoint_behind, require_lm
-from ..tasks.atomic import replacing
+from ..tasks.atomic import put_in_place, sole_draft
 from ..tasks.inputs import InputColumns
 from ..tasks.tables import Row, Table, find_column
 from ..tasks.writers import writer
 from .columns import added_columns, as_cells
 from .predictions import failed
 from .programs import attempt, on_ledger
+from .resuming import RunFolder
+from .summary import Summary
 
 
-@dataclass
-class Summary:
-    rows: int = 0
-    to_review: int = 0
-    failed: int = 0
-    first_failures: dict[int, str] = field(default_factory=dict)
-    stopped: Stopped | None = None
-    cost: Cost = field(default_factory=Cost)
+def unfinished(path: Path) -> Path:
+    """Where the rows go if a run does not finish."""
+    target = path.resolve()
+    return target.with_name(f"{target.stem}.unfinished{path.suffix}")
 
 
 def predict_file(
@@ -49,40 +45,43 @@ def predict_file(
 ) -> Summary:
     """Write `table` to `out` with a prediction on each row. Rows that need review go to `review`, if it is given.
 
-    Answers are journalled in a folder beside `out`, which holds no input text. It is removed once no row is owed.
+    Unless the run finishes, those files stay as they are and the rows go to their `unfinished` names.
     """
     columns = columns.within(table.columns, str(table.path))
     group = group and find_column(group, table.columns, str(table.path))
-    added = added_columns(table.columns, program)
-    models = [endpoint_behind(require_lm(predictor.lm)).identity for predictor in program.predictors()]
-    folder = out.with_name(f"{out.name}.run") / digest([program.dump_state(), models])[:12]
-    summary = Summary()
-    drafts = {path: path.with_name(f"{path.name}.partial") for path in filter(None, [out, review])}
-    formats = {path: writer(draft, path.suffix, table, added) for path, draft in drafts.items()}
-    with Ledger(budget, journal=Journal(folder), share_cache=False) as ledger, ExitStack() as files:
-        writers = {}
+    added, summary = added_columns(table.columns, program), Summary()
+    with ExitStack() as claims:
+        drafts = {path: claims.enter_context(sole_draft(path)) for path in filter(None, [out, review])}
+        formats = {out: writer(drafts[out], out.suffix, table, added, "all but an extract" if review else "all")}
+        if review:
+            formats[review] = writer(drafts[review], review.suffix, table, added, "an extract")
+        folder = RunFolder(out, _job(program, table, columns))
+        with Ledger(budget, journal=folder.journal(), share_cache=False) as ledger, ExitStack() as files:
+            writers = {path: files.enter_context(each) for path, each in formats.items()}
+            bar = files.enter_context(progress_bar(ledger, len(table), "rows", None))
+            answers = _answers(on_ledger(program, ledger), table, columns, group, ledger, num_threads)
+            for (number, cells), each in answers:
+                writers[review if review and each.needs_review else out](number, cells | as_cells(each, added))
+                summary.count(number, each, is_blank=not columns.text_in(cells), stop=ledger.stop)
+                bar.update()
+            summary.cost = ledger.cost
+        table.check_unchanged()  # some writers copy from it as they close
         for path, draft in drafts.items():
-            files.enter_context(replacing(path, draft))
-            writers[path] = files.enter_context(formats[path])
-        bar = files.enter_context(progress_bar(ledger, len(table), "rows", None))
-        for (number, cells), each in _answers(on_ledger(program, ledger), table, columns, group, ledger, num_threads):
-            write = writers[review if review and each.needs_review else out]
-            write(cells | as_cells(each, added))
-            summary.rows += 1
-            summary.to_review += each.needs_review
-            summary.failed += bool(each.error)
-            if each.error and len(summary.first_failures) < 5:
-                summary.first_failures[number] = each.error
-            bar.update()
-        summary.stopped = ledger.stop if isinstance(ledger.stop, Stopped) else None
-        summary.cost = ledger.cost
-    if not summary.failed:
-        for leftover in folder.iterdir():
-            leftover.unlink()
-        folder.rmdir()
-        with suppress(OSError):
-            folder.parent.rmdir()
+            summary.files.append(path if summary.is_finished else unfinished(path))
+            put_in_place(draft, summary.files[-1])
+        if summary.is_finished:
+            folder.finish(keep_replies=summary.failed > 0)
+            for path in drafts:
+                unfinished(path).unlink(missing_ok=True)
     return summary
+
+
+def _job(program: dspy.Module, table: Table, columns: InputColumns) -> str:
+    """A name that changes with the rows, the model or the prompt."""
+    askers = [
+        (endpoint_behind(require_lm(each.lm)).identity, getattr(each, "prompt", "")) for each in program.predictors()
+    ]
+    return digest([table.digest(), table.source.sheet, columns.names, askers])[:12]
 
 
 def _answers(

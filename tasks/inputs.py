@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from ..errors import DataError
+from .headers import find_column
 from .labels import as_text
-from .tables import find_column
 
 
 def lettered(options: Any) -> dict[str, str]:
@@ -45,8 +45,11 @@ class InputColumns:
             self.passage and find_column(self.passage, columns, source),
         )
 
+    def text_in(self, cells: Mapping[str, Any]) -> str:
+        return _prose(cells.get(self.text))
+
     def read(self, cells: Mapping[str, Any]) -> dict[str, Any]:
-        inputs: dict[str, Any] = {"text": _prose(cells.get(self.text))}
+        inputs: dict[str, Any] = {"text": self.text_in(cells)}
         if self.options:
             values = [cells.get(name) for name in self.options]
             inputs["options"] = lettered(values if len(values) > 1 else values[0])

@@ -10,8 +10,9 @@ from typing import TYPE_CHECKING, Any
 import dspy
 
 from ..errors import DataError
+from .annotations import joined_labels, labels_in
 from .inputs import InputColumns
-from .labels import MAX_TEXT_CHARS, check_labels, fold, some, tidy_label
+from .labels import MAX_TEXT_CHARS, as_text, check_labels, fold, some, tidy_label
 from .splits import input_key, label_shares, split_per_label
 from .tables import Row, Table, find_column
 
@@ -42,21 +43,25 @@ class Task:
         cls,
         path: str | os.PathLike[str],
         *,
-        text: str = "text",
-        label: str = "label",
+        text: str | int = "text",
+        label: str | int = "label",
         options: str | Sequence[str] = (),
         passage: str | None = None,
         group: str | None = None,
         encoding: str = "utf-8",
+        sheet: str | None = None,
+        header: bool = True,
     ) -> "Task":
-        """Read CSV, TSV, JSON Lines, JSON, Parquet or xlsx. The keywords name columns.
+        """Read CSV, TSV, JSON Lines, JSON, Parquet, xlsx or fastText. The keywords name columns.
+
+        With `header=False` they give positions, from 1. `sheet` names the sheet of an xlsx file.
 
         For multiple choice, `text` is the question and `options` is one column that holds a list or mapping, or a
         list of columns. With `group`, each example also has a `group` input; see `by_group`.
         """
-        columns = _columns(text, options, passage)
-        table = Table(path, [*columns.names, label, *filter(None, [group])], encoding)
-        return _build(table, table.columns, str(path), columns, label, group)
+        columns, label = _columns(str(text), options, passage), str(label)
+        table = Table(path, [*columns.names, label, *filter(None, [group])], encoding, sheet=sheet, header=header)
+        return _build(table, table.columns, str(path), columns, label, group, table.problems)
 
     @classmethod
     def from_frame(
@@ -101,12 +106,21 @@ def _columns(text: str, options: str | Sequence[str], passage: str | None) -> In
 
 
 def _build(
-    rows: Iterable[Row], names: list[str], source: str, columns: InputColumns, label: str, group: str | None
+    rows: Iterable[Row],
+    names: list[str],
+    source: str,
+    columns: InputColumns,
+    label: str,
+    group: str | None,
+    file_problems: Sequence[str] = (),
 ) -> Task:
     columns, label = columns.within(names, source), find_column(label, names, source)
     group = group and find_column(group, names, source)
-    examples, lacking = [], defaultdict(list)
+    examples, left_out = [], defaultdict(list)
     for number, cells in rows:
+        if _repeats_header(cells, [columns.text, label]):
+            left_out["repeating the header"].append(number)
+            continue
         try:
             inputs, name = _read_row(cells, columns, label)
         except DataError as error:
@@ -115,7 +129,7 @@ def _build(
             inputs["group"] = tidy_label(cells.get(group))
         missing = [what for what, value in {**inputs, "label": name}.items() if not value and what != "passage"]
         if missing:
-            lacking[missing[0]].append(number)
+            left_out[f"having no {missing[0]}"].append(number)
             continue
         example = dspy.Example(**inputs, label=name).with_inputs(*inputs)
         example._row = number
@@ -125,18 +139,40 @@ def _build(
     for key in ["label", "group"] if group else ["label"]:
         _unify_spellings(examples, key)
     labels = {example.label for example in examples}.union(*(example.get("options", ()) for example in examples))
-    problems = [f"left out for having no {what}: row {some(numbers)}" for what, numbers in lacking.items()]
-    problems += _conflicts(examples)
+    _refuse_lists(examples, source)
+    problems = [f"left out for {why}: row {some(numbers)}" for why, numbers in left_out.items()]
+    problems += [*file_problems, *_conflicts(examples)]
     task = Task(list(check_labels(sorted(labels))), examples, problems)
     for problem in problems:
         warnings.warn(f"{source}: {problem}", DataWarning, stacklevel=3)
     return task
 
 
+def _repeats_header(cells: dict[str, Any], names: list[str]) -> bool:
+    """Files that were joined end to end keep their headers, and their byte-order marks."""
+    return all(fold(as_text(cells.get(name)).strip('\ufeff"')) == fold(name) for name in names)
+
+
+def _refuse_lists(examples: list[dspy.Example], source: str) -> None:
+    by_group: dict[str | None, dict[str, int]] = defaultdict(dict)
+    for example in examples:
+        by_group[example.get("group")].setdefault(example.label, example._row)
+    for first_rows in by_group.values():
+        if joined := [f"{name!r} in row {first_rows[name]}" for name in joined_labels(first_rows)]:
+            raise DataError(
+                f"{source}: the label cells look like lists ({some(joined, 3)}), and a row must have one label. "
+                "If such a cell is a single label, write it without the separator."
+            )
+
+
 def _read_row(cells: dict[str, Any], columns: InputColumns, label: str) -> tuple[dict[str, Any], str]:
-    if isinstance(cells.get(label), list | dict):
-        raise DataError(f"a row must have one label, got {str(cells[label])[:60]}")
-    inputs, name = columns.read(cells), tidy_label(cells.get(label))
+    inputs = columns.read(cells)
+    # An option's text may look like anything, a list too.
+    is_option = columns.options and isinstance(cells.get(label), str)
+    names = [tidy_label(cells[label])] if is_option else labels_in(cells.get(label))
+    if len(names) > 1:
+        raise DataError(f"a row must have one label, got {some(names)}")
+    name = names[0] if names else ""
     if (length := len(inputs["text"]) + len(inputs.get("passage", ""))) > MAX_TEXT_CHARS:
         raise DataError(f"the text has {length:,} characters and the limit is {MAX_TEXT_CHARS:,}")
     if name and (options := inputs.get("options")):

@@ -136,7 +136,8 @@ def test_a_single_column_needs_no_quotes(cli, echo, saved):
 def test_a_budget_stop_is_loud_and_a_larger_one_goes_on(cli, echo, saved):
     write_rows([[n, f"food {n}", ""] for n in range(30)])
     code, _, errors = cli("predict", saved, "in.csv", "--max-calls", 10, *model_flags(echo))
-    assert code == 3 and "budget" in errors and pd.read_csv("in.labelled.csv").new_predicted_label.notna().sum() == 10
+    assert code == 3 and "budget" in errors
+    assert pd.read_csv("in.labelled.unfinished.csv").new_predicted_label.notna().sum() == 10
     assert cli("predict", saved, "in.csv", "--max-calls", 30, *model_flags(echo))[0] == 0 and echo.calls == 30
 
 

@@ -105,7 +105,7 @@ def test_problem_rows_are_reported_by_number(tmp_path):
         ("a.csv", b"text,label\na,x\nb,x", "at least 2 labels"),
         ("a.csv", b"text,label\n" + b"a" * 1_000_001 + b",x", "row 2.*limit is 1,000,000"),
         ("a.jsonl", b'{"text": "a", "label": "x"}\n{"text"', "line 2 is not JSON"),
-        ("a.jsonl", b'{"text": "a", "label": ["x"]}', "row 1: a row must have one label"),
+        ("a.jsonl", b'{"text": "a", "label": ["x", "y"]}', "row 1: a row must have one label"),
         ("a.json", b"3", "list of objects"),
         ("a.xlsx", b"junk", "cannot read"),
         ("a.parquet", b"junk", "cannot read"),
