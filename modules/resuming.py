@@ -33,7 +33,11 @@ class RunFolder:
             shutil.rmtree(folder)
         if keep_replies:
             self._own.rename(self._root / _FINISHED)
-            return
+        else:
+            self.forget()
+
+    def forget(self) -> None:
+        """Remove this job's journal, so that its rows are asked afresh."""
         shutil.rmtree(self._own)
         with suppress(OSError):
             self._root.rmdir()

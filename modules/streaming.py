@@ -73,6 +73,8 @@ def predict_file(
             folder.finish(keep_replies=summary.failed > 0)
             for path in drafts:
                 unfinished(path).unlink(missing_ok=True)
+        elif not summary.failed and not summary.not_reached:
+            folder.forget()  # the replies were unreadable, and would stay so even once the server is mended
     return summary
 
 

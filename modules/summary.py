@@ -68,9 +68,13 @@ class Summary:
         return self._failed.count
 
     @property
+    def not_reached(self) -> int:
+        return self._not_reached.count
+
+    @property
     def is_finished(self) -> bool:
         """Whether every row was reached, and at least half of those with a text got a label."""
-        return not self._not_reached.count and not self._is_mostly_unlabelled
+        return not self.not_reached and not self._is_mostly_unlabelled
 
     @property
     def _is_mostly_unlabelled(self) -> bool:
@@ -92,7 +96,7 @@ class Summary:
         notes = [f"{lead}: {rows}" for lead, rows in listed.items() if rows.count]
         if self._uncalibrated.count:
             notes.append(f"calibration not applied: {self._uncalibrated.first_reason}")
-        if self._not_reached.count:
+        if self.not_reached:
             notes.append(self._not_reached.first_reason)
         elif self._is_mostly_unlabelled:
             notes.append("most rows got no label")

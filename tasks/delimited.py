@@ -94,9 +94,10 @@ class Delimited(Reader):
 
     def _pads_cells(self, first: str) -> bool:
         """Whether a space after a separator is layout. Otherwise it is part of the user's cell."""
-        if self.source.has_header and f"{self._separator} " in first:
+        headings = next(csv.reader([first], delimiter=self._separator))
+        if self.source.has_header and any(heading.startswith(" ") for heading in headings[1:]):
             return True
-        before_a_quoted_cell = re.compile(f'{re.escape(self._separator)} +"(?!")[^"]*[^" ]')
+        before_a_quoted_cell = re.compile(rf'{re.escape(self._separator)} +"[^"{_SEPARATORS}\r\n]')
         return self._separator != "\t" and any(map(before_a_quoted_cell.search, self._lines()))
 
     def _choose_quoting(self) -> None:
@@ -142,7 +143,7 @@ def _record(lines: Iterable[str], separator: str) -> list[str]:
 
 def _separator(header: str) -> str:
     """Only the header is sniffed, because free text below it misleads the sniffer."""
-    if "\t" in header and '"' not in header:
+    if "\t" in header.strip() and '"' not in header:
         return "\t"
     try:
         separator = csv.Sniffer().sniff(header[:2000].strip("\r\n"), delimiters=_SEPARATORS).delimiter

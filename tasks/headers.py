@@ -51,7 +51,7 @@ def find_header(
         return None
     wanted = {fold(name) for name in source.wanted}
     found = [len(wanted & set(map(fold, record))) for record in names]
-    index = max(range(len(names)), key=lambda i: (found[i], found[i] < len(wanted) and len(names[i])))
+    index = max(range(len(names)), key=lambda i: (found[i], found[i] < len(wanted) and width(records[i])))
     around = read_like(index) if read_like else records
     # Two column names in one row are no accident, but one may be a word in the data.
     if found[index] == 1 and (above := _header_above(around, index)) is not None:
@@ -59,7 +59,7 @@ def find_header(
             f"{source.path} has no column {min(wanted - set(map(fold, names[above])))!r}. Its columns are: "
             f"{some(map(repr, _names(around[above])), 30)}. If row {index + 1} is the header, remove the rows above it."
         )
-    if not found[index] and _is_data(around, index):
+    if not found[index] and not any(names[:index]) and _is_data(around, index):
         raise DataError(
             f"{source.path} has no column {source.wanted[0]!r}, and its header seems to be missing: row {index + 1} is "
             f"{some((repr(name[:40]) for name in names[index]), 30)}. Add --no-header and give the columns by "

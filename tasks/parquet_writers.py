@@ -47,7 +47,8 @@ def extended_parquet(path: Path, reader: Parquet, added: Mapping[str, type]) -> 
 
     def batch(rows: list[Row]) -> Any:
         nonlocal current, first
-        pieces, places = [], []
+        pieces = []
+        places: list[int] = []
         for number, _ in rows:
             while number >= first + len(current):
                 pieces.append(current.take(pa.array(places, pa.int64())))

@@ -141,7 +141,7 @@ def _build(
     labels = {example.label for example in examples}.union(*(example.get("options", ()) for example in examples))
     _refuse_lists(examples, source)
     problems = [f"left out for {why}: row {some(numbers)}" for why, numbers in left_out.items()]
-    problems += [*file_problems, *_conflicts(examples)]
+    problems += [*file_problems, *_conflicts(examples), *_near_twins(labels)]
     task = Task(list(check_labels(sorted(labels))), examples, problems)
     for problem in problems:
         warnings.warn(f"{source}: {problem}", DataWarning, stacklevel=3)
@@ -191,6 +191,13 @@ def _unify_spellings(examples: list[dspy.Example], key: str) -> None:
     respelled = {spelling: commonest[fold(spelling)] for spelling in counts}
     for example in examples:
         example[key] = respelled[example[key]]
+
+
+def _near_twins(labels: set[str]) -> list[str]:
+    """A closing full stop may be a slip, or all that tells two labels apart, so they are not merged."""
+    spelled = {fold(label): label for label in sorted(labels)}
+    twins = [f"{label!r} and {spelled[key + '.']!r}" for key, label in spelled.items() if key + "." in spelled]
+    return [f"labels differ only by a full stop (both are kept): {some(twins)}"] if twins else []
 
 
 def _conflicts(examples: list[dspy.Example]) -> list[str]:

@@ -138,6 +138,7 @@ class _CellAdder(XMLGenerator):
         from openpyxl.utils.cell import get_column_letter
 
         inner: list[tuple[str, Any]]
+        elements: list[tuple[str, Any]]
         if isinstance(value, str):
             kind, inner, text = "inlineStr", [("is", {}), ("t", {"xml:space": "preserve"})], _escaped(value)
         elif isinstance(value, bool):

@@ -86,7 +86,8 @@ class Workbook(Reader):
             sheets = [sheet for sheet in sheets if fold(sheet.title) == fold(name)]
             if not sheets:
                 raise DataError(f"{self.source.path} has no sheet {name!r}. Its sheets are: {some(self.sheets, 30)}")
-        fitting, errors = [], []
+        fitting: list[tuple[str, int]] = []
+        errors = []
         for sheet in sheets:
             if fitting and sheet.sheet_state != "visible":
                 break

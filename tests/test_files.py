@@ -77,6 +77,16 @@ def test_no_header(file):
         pairs(INPUTS / "no_header.tsv")
 
 
+def test_a_blank_heading_is_not_a_missing_header(file):
+    with pytest.raises(DataError, match=r"Its columns are: 'body', 'kind'$"):
+        pairs(file("a.csv", ",body,kind\n0,a,x\n1,b,x\n"))
+
+
+def test_a_stray_full_stop_on_a_label_is_reported(file):
+    with pytest.warns(DataWarning, match=r"full stop.*'x' and 'X\.'"):
+        pairs(file("a.csv", TWO_CSV + b"c,X."))
+
+
 def test_cells_that_look_like_lists(file):
     with pytest.raises(DataError, match=r"look like lists \('ham,spam' in row 8"):
         pairs(INPUTS / "multi.csv")

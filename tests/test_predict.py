@@ -9,17 +9,19 @@ import threading
 import zipfile
 from pathlib import Path
 
+import dspy
 import openpyxl
 import pandas as pd
 import pytest
-from conftest import model_flags
+from conftest import ROOT, model_flags
 from openpyxl.chart import BarChart, Reference
 from openpyxl.styles import Font
 from server import Error
-from world import LABELS
+from world import LABELS, Nowhere
 
 from labelwright import Classifier
 from labelwright.cli.main import main
+from labelwright.cli.model_options import Model
 
 OUT = Path("in.labelled.csv")
 
@@ -94,12 +96,12 @@ def test_only_failed_or_changed_rows_are_paid_for_again(predict, server):
     assert files() == {OUT.name}
 
 
-def test_run_folders_resume_whatever_their_names(predict, server):
+def test_a_run_folder_of_the_last_release_goes_on(predict, server, monkeypatch):
+    """It holds the replies to the first four rows."""
+    shutil.copytree(ROOT / "tests/released/predict-1", "in.labelled.csv.run")
+    monkeypatch.setattr(Model, "lm", lambda _: dspy.LM("openai/gpt-4o-mini", engine=Nowhere(server), cache=False))
     write(*foods(9))
-    predict("--max-calls", 4)
-    (folder,) = Path("in.labelled.csv.run").iterdir()
-    shutil.move(folder, folder.with_name("0123456789ab"))
-    assert predict()[0] == 0 and server.calls == 9 and files() == {OUT.name}
+    assert predict()[0] == 0 and server.calls == 5 and files() == {OUT.name}
 
 
 @pytest.mark.parametrize("second", [["-o", OUT], ["-o", "other.csv", "--review", OUT]])
@@ -133,6 +135,14 @@ def test_unreadable_replies_are_shown_and_counted_apart(predict):
     code, output, errors = predict("--threads", 1)
     assert code == 0 and "5 rows, 3 to review, 1 failed, 1 unreadable, 1 blank" in output and "row 3 ('spa')" in errors
     assert [row["unreadable_reply"] for row in read()] == ["", "spa", "", "", ""]
+
+
+def test_a_file_of_unreadable_replies_fails_and_is_asked_afresh(predict, server):
+    write("spa 1", "spa 2")
+    code, output, _ = predict()
+    assert code == 3 and "0 failed, 2 unreadable" in output
+    server.script = lambda seen: "food"
+    assert predict()[0] == 0
 
 
 def test_reasoning_is_written_beside_the_users_own(predict, server):
