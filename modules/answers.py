@@ -26,6 +26,8 @@ _BEFORE = {"is", "as", "be", "to", "under", "a", "an", "the", "it's", "label", "
 _AFTER = {"because", "since", "as", "category", "label", "class"}
 _DOUBTS = {"not", "no", "never", "neither", "nor", "none", "or", "maybe", "perhaps", "except", "cannot", "?", "/"}
 _DENIALS = {"wrong", "incorrect", "unlikely", "worst", "least", "if", "unless"}
+_ASIDES = {"another", "other", "alternative", "possible", "second", "next", "previous", "original"}
+_VERDICTS = {"correct", "final", "best", "right", "so", "therefore", "thus"}
 _SECOND_THOUGHTS = {"or", "maybe", "perhaps", "possibly", "also", "could", "might", "actually", "alternatively", "wait"}
 
 
@@ -84,14 +86,22 @@ class AnswerReader:
     def _stated(self, lines: list[str], options: Mapping[str, str] | None) -> list[str]:
         """What follows words such as "The correct label is", and any label that a later line offers in its place."""
         stated: list[str] = []
+        earlier: set[str] = set()
         for line in map(fold, lines):
             statement = _STATEMENT.search(line)
-            if statement and self._line(statement[1], options):
-                lead = _WORD.findall(_last_sentence(line[: statement.start(1)]))
-                if not _in_doubt(lead) and _DENIALS.isdisjoint(lead):
+            label = self._line(statement[1], options) if statement else None
+            if statement and label:
+                before = line[: statement.start(1)]
+                lead = _WORD.findall(_last_sentence(before))
+                rivals = earlier.union(self._mentions.findall(before)) - {fold(label)}
+                is_firm = not _in_doubt(lead) and _DENIALS.isdisjoint(lead) and _ASIDES.isdisjoint(lead)
+                # After talk of other labels, only a verdict settles it.
+                if is_firm and (stated or not rivals or _VERDICTS.intersection(lead)):
                     stated.append(statement[1])
-            elif stated and _SECOND_THOUGHTS.intersection(_WORD.findall(line)):
+                    continue
+            if stated and _SECOND_THOUGHTS.intersection(_WORD.findall(line)):
                 stated += self._mentions.findall(line)
+            earlier.update(self._mentions.findall(line))
         return stated
 
     def _line(self, line: str, options: Mapping[str, str] | None) -> str | None:
