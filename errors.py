@@ -36,6 +36,14 @@ class RowError(LabelwrightError):
     """One row that cannot be classified, though others can: too long, empty or filtered."""
 
 
+class InputError(RowError, DataError):
+    """A row whose inputs are not the ones that the classifier reads."""
+
+
+class EmbedderError(LabelwrightError):
+    """An embedder that cannot be had: not downloaded, not installed, or not the one that a saved file names."""
+
+
 class MissingExtraError(LabelwrightError, ImportError):
     """An optional dependency is not installed."""
 

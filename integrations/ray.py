@@ -7,11 +7,12 @@ import dspy
 import pyarrow as pa
 
 from ..errors import DataError, require_extra
+from ..lms.embedders import EmbedderLike
 from ..lms.threads import DEFAULT_THREADS
-from ..modules import saved
 from ..modules.columns import added_columns, as_cells
 from ..modules.loading import from_state
 from ..modules.router import Router
+from ..modules.saved import files
 from ..tasks.parquet_writers import arrow_fields
 
 
@@ -20,6 +21,8 @@ def classify(
     path: str | os.PathLike[str],
     *,
     lm: dspy.BaseLM,
+    embedder: EmbedderLike = None,
+    same_model: bool = False,
     text: str = "text",
     group: str | None = None,
     workers: int = 2,
@@ -29,17 +32,21 @@ def classify(
     """`dataset` with the columns of `labelwright predict` added. Ray repeats the unfinished work of a lost worker.
 
     The file is read here, so workers need not share a disk. `lm` is sent to them, with its key if it holds one.
+    `embedder` and `same_model` are those of `load`.
     """
     require_extra("ray", "ray")
     import ray.data
 
-    with saved.reading(path) as state:
-        if isinstance(from_state(state), Router) != bool(group):
-            raise DataError("group= must be given for a program with groups, and only then")
+    with files.reading(path) as state:
+        program = from_state(state, embedder)
+    if isinstance(program, Router) != bool(group):
+        raise DataError("group= must be given for a program with groups, and only then")
+    if same_model:
+        state = program.same_model(lm.model).file_state()
     columns = {"text": text} | ({"group": group} if group else {})
     return dataset.map_batches(
         _Worker,
-        fn_constructor_args=(state, lm.copy(), columns, num_threads),
+        fn_constructor_args=(state, embedder, lm.copy(), columns, num_threads),
         batch_format="pyarrow",
         batch_size=batch_size,
         compute=ray.data.ActorPoolStrategy(size=workers),
@@ -47,8 +54,8 @@ def classify(
 
 
 class _Worker:
-    def __init__(self, state: Any, lm: dspy.BaseLM, columns: dict[str, str], num_threads: int) -> None:
-        self._program, self._columns, self._threads = from_state(state), columns, num_threads
+    def __init__(self, state: Any, embedder: EmbedderLike, lm: dspy.BaseLM, columns: dict[str, str], num_threads: int) -> None:
+        self._program, self._columns, self._threads = from_state(state, embedder), columns, num_threads
         self._program.set_lm(lm)
 
     def __call__(self, batch: pa.Table) -> pa.Table:

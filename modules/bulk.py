@@ -1,22 +1,22 @@
 """Running a program over many rows."""
 
-import asyncio
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any, TypeAlias
 
 import dspy
 
-from ..errors import DataError, ModelError, RowError, check_count
+from ..errors import DataError, ModelError, check_count
 from ..lms.budget import Budget, Stopped
 from ..lms.cost import Cost
 from ..lms.ledger import Ledger
 from ..lms.progress import progress_bar
-from ..lms.threads import DEFAULT_THREADS, in_order
-from .predictions import failed
-from .programs import attempt, on_ledger
+from ..lms.threads import DEFAULT_THREADS
+from ..tasks.splits import input_names
+from .loop import aanswer_rows, answer_rows
+from .programs import on_ledger
 
-Inputs: TypeAlias = str | Mapping[str, Any] | dspy.Example
+RowLike: TypeAlias = str | Mapping[str, Any] | dspy.Example
 
 
 class Predictions(list[dspy.Prediction]):
@@ -30,13 +30,18 @@ class Predictions(list[dspy.Prediction]):
     cost = Cost()
     stop_reason = "done"
 
+    @property
+    def uncalibrated(self) -> int:
+        """How many rows were answered without the classifier's calibration."""
+        return sum(bool(each.get("uncalibrated")) for each in self)
+
 
 class BulkPredictions:
     """The bulk methods of `Classifier` and `Router`."""
 
     def predict_many(
         self,
-        texts: Iterable[Inputs],
+        texts: Iterable[RowLike],
         *,
         budget: Budget | None = None,
         num_threads: int = DEFAULT_THREADS,
@@ -46,81 +51,53 @@ class BulkPredictions:
 
         If the model stops working, the ModelError has the rows that were answered in `.predictions`.
         """
-        with _Job(self, texts, budget, num_threads).running(progress) as job:
-            for _ in in_order(job.answer, range(len(job.distinct)), num_threads, job.ledger):
-                job.bar.update()
-        return job.predictions
+        rows, places = distinct_rows(texts)
+        with _job(self, len(rows), budget, num_threads, progress) as (program, ledger, bar):
+            answers = []
+            pairs = answer_rows(lambda row: program(**row), rows, ledger, num_threads, outlast=(Stopped, ModelError))
+            for _, prediction in pairs:
+                answers.append(prediction)
+                bar.update()
+            return _collected(answers, places, ledger)
 
     async def apredict_many(
         self,
-        texts: Iterable[Inputs],
+        texts: Iterable[RowLike],
         *,
         budget: Budget | None = None,
         num_threads: int = DEFAULT_THREADS,
         progress: bool | None = None,
     ) -> Predictions:
         """As `predict_many`, with `num_threads` calls in flight on the running event loop."""
-        with _Job(self, texts, budget, num_threads).running(progress) as job:
-            waiting = iter(range(len(job.distinct)))
-
-            async def work() -> None:
-                for index in waiting:
-                    await job.aanswer(index)
-                    job.bar.update()
-
-            workers = [asyncio.ensure_future(work()) for _ in range(num_threads)]
-            try:
-                ends = await asyncio.wait_for(
-                    asyncio.gather(*workers, return_exceptions=True), job.ledger.budget.seconds
-                )
-            except TimeoutError:
-                job.ledger.check()
-                raise
-            if errors := [end for end in ends if end]:
-                raise errors[0]
-        return job.predictions
+        rows, places = distinct_rows(texts)
+        with _job(self, len(rows), budget, num_threads, progress) as (program, ledger, bar):
+            answers = await aanswer_rows(lambda row: program.acall(**row), rows, ledger, num_threads, bar.update)
+            return _collected(answers, places, ledger)
 
 
-class _Job:
-    bar: Any
-
-    def __init__(self, program: Any, rows: Iterable[Inputs], budget: Budget | None, num_threads: int) -> None:
-        check_count("num_threads", num_threads)
-        self.ledger = Ledger(budget, share_cache=False, keep_replies=False)
-        self._program = on_ledger(program, self.ledger)
-        self.distinct, self._places = distinct_rows(rows)
-        self._answers: dict[int, dspy.Prediction] = {}
-        self.predictions = Predictions()
-
-    def answer(self, index: int) -> None:
-        self._answers[index] = attempt(self._program, self.distinct[index], self.ledger)
-
-    async def aanswer(self, index: int) -> None:
-        try:
-            self._answers[index] = await self._program.acall(**self.distinct[index])
-        except RowError as error:
-            self._answers[index] = failed(error)
-
-    @contextmanager
-    def running(self, progress: bool | None) -> Iterator["_Job"]:
-        with self.ledger, progress_bar(self.ledger, len(self.distinct), "rows", progress) as self.bar:
-            try:
-                yield self
-            except Stopped as stop:
-                self.predictions.stop_reason = stop.reason
-            except ModelError as error:
-                error.predictions = self.predictions
-                raise
-            finally:
-                self._collect()
-
-    def _collect(self) -> None:
-        unanswered, answers = failed(self.ledger.stop or "not sent"), dict(self._answers)
-        self.predictions += [dspy.Prediction(**answers.get(place, unanswered)) for place in self._places]
-        self.predictions.cost = self.ledger.cost
+@contextmanager
+def _job(
+    program: Any, rows: int, budget: Budget | None, num_threads: int, progress: bool | None
+) -> Iterator[tuple[dspy.Module, Ledger, Any]]:
+    check_count("num_threads", num_threads)
+    with Ledger(budget, share_cache=False, keep_replies=False) as ledger:
+        tracked = on_ledger(program, ledger)
+        with progress_bar(ledger, rows, "rows", progress) as bar:
+            yield tracked, ledger, bar
 
 
-def distinct_rows(rows: Iterable[Inputs]) -> tuple[list[Mapping[str, Any]], list[int]]:
+def _collected(answers: list[dspy.Prediction], places: list[int], ledger: Ledger) -> Predictions:
+    predictions = Predictions(dspy.Prediction(**answers[place]) for place in places)
+    predictions.cost = ledger.cost
+    if isinstance(ledger.stop, ModelError):
+        ledger.stop.predictions = predictions
+        raise ledger.stop
+    if isinstance(ledger.stop, Stopped):
+        predictions.stop_reason = ledger.stop.reason
+    return predictions
+
+
+def distinct_rows(rows: Iterable[RowLike]) -> tuple[list[Mapping[str, Any]], list[int]]:
     """The different rows, and where each of the given rows stands among them."""
     if isinstance(rows, str | Mapping) or hasattr(rows, "columns"):
         raise DataError(f"expected a list of texts, got a {type(rows).__name__}")
@@ -129,7 +106,7 @@ def distinct_rows(rows: Iterable[Inputs]) -> tuple[list[Mapping[str, Any]], list
     return [inputs for _, inputs in found.values()], places
 
 
-def _inputs(row: Inputs) -> Mapping[str, Any]:
+def _inputs(row: RowLike) -> Mapping[str, Any]:
     if isinstance(row, dspy.Example):
-        return dict(row.inputs() if row._input_keys else row)
+        return dict(row.inputs() if input_names(row) else row.without("label"))
     return row if isinstance(row, Mapping) else {"text": row}

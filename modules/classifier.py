@@ -1,31 +1,42 @@
 """The classifier: a DSPy predictor with its own lean prompt."""
 
+import asyncio
 import os
-import warnings
 from collections.abc import Iterable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
 import dspy
-from dspy.dsp.utils.settings import main_thread_config
 from dspy.lm15 import Response
 
-from ..errors import DataError
+from ..errors import DataError, SavedFileError
 from ..lms.calls import Call
-from ..lms.tracked import call_to, endpoint_behind, require_lm
-from ..tasks.labels import as_text, check_labels, fold, tidy_label
-from . import saved
+from ..lms.dspy_private import open_trace
+from ..lms.embedders import EmbedderLike
+from ..lms.tracked import TrackedLM, call_to, endpoint_behind, require_lm
+from ..tasks.labels import as_text, check_labels, fold, label_entries, some, tidy_label
+from ..tasks.schema import Inputs
 from .bulk import BulkPredictions
-from .calibration import Calibration
-from .codebook import Codebook
-from .predictions import read_response
-from .prompt import Prompt, prompt_for, render_row
+from .decision.calibration import Calibration
+from .export import Export
+from .questions.codebook import Codebook
+from .questions.nearest import Nearest
+from .questions.prompt import Demo, Prompt, prompt_for
+from .saved import files
+from .saved.form import GENERATION_SETTINGS, Contents, contents_of, state_of
+from .stages import Notices, Stages, Taken
 
-if TYPE_CHECKING:
-    from .export import Export
+
+def answer_settings(config: Mapping[str, Any]) -> dict[str, Any]:
+    """The generation settings that can change an answer, as a saved file holds them."""
+    kept = {name: value for name, value in config.items() if name in GENERATION_SETTINGS and name != "max_tokens"}
+    return {name: list(value) if isinstance(value, tuple) else value for name, value in kept.items()}
 
 
-def _signature(instructions: str, chain_of_thought: bool) -> Any:
-    return dspy.Signature("text -> reasoning, label" if chain_of_thought else "text -> label", instructions)
+def _signature(instructions: str, codebook: Codebook) -> Any:
+    names = [name if name.isidentifier() and name[0] != "_" else None for name in codebook.inputs.names]
+    fields = {name or f"input_{place}": dspy.InputField() for place, name in enumerate(names, 1)}
+    outputs = ["reasoning", "label"] if codebook.chain_of_thought else ["label"]
+    return dspy.Signature(fields | {name: dspy.OutputField() for name in outputs}, instructions)
 
 
 class Classifier(dspy.Predict, BulkPredictions):
@@ -37,6 +48,7 @@ class Classifier(dspy.Predict, BulkPredictions):
     Args:
         labels: The labels, or a mapping from each to its definition.
         instructions: What to do. Teleprompters rewrite this; they cannot touch the label list.
+        inputs: The names of a row's texts, such as ["subject", "body"].
         rules: Tie-break rules, one sentence each.
         catch_all: A label for rows that fit no other. It is added to the list, and sets `needs_review`.
         label_style: "hyphen", "number" or "letter".
@@ -44,15 +56,22 @@ class Classifier(dspy.Predict, BulkPredictions):
         chain_of_thought: Whether the model reasons before it answers.
         constrain: Whether to hold the answer to the labels with a response schema.
         probabilities: Whether to ask for every label's probability. `Calibrate` turns this on.
+
+    Attributes:
+        precision: The share of right answers wanted among rows that need no review. Later compiles keep it.
+        compiled_for, same_models: The model that it was compiled for, and other names of that same model.
     """
 
     report: Any = None
+    is_blind = False
+    """Set while rows are scored, so that none is shown to itself as a nearest example."""
 
     def __init__(
         self,
         labels: Iterable[Any] | Mapping[Any, str | None],
         instructions: str = "Classify the text.",
         *,
+        inputs: Sequence[str] = ("text",),
         rules: Sequence[str] = (),
         catch_all: str | None = None,
         label_style: str = "hyphen",
@@ -61,17 +80,19 @@ class Classifier(dspy.Predict, BulkPredictions):
         constrain: bool = True,
         probabilities: bool = False,
     ) -> None:
-        if isinstance(labels, str) or isinstance(rules, str):
-            raise DataError("labels and rules must each be a list, not a single string")
-        entries = list(labels.items()) if isinstance(labels, Mapping) else [(label, "") for label in labels]
+        if isinstance(rules, str):
+            raise DataError("rules must be a list, not a single string")
+        entries = label_entries(labels)
         if catch_all is not None:
-            same = [label for label, _ in entries if fold(tidy_label(label)) == fold(catch_all)]
-            entries += [] if same else [(catch_all, "")]
-            catch_all = tidy_label(same[0] if same else catch_all)
-        super().__init__(_signature(instructions, chain_of_thought))
-        self.codebook = Codebook(
+            catch_all = tidy_label(catch_all)
+            same = [label for label, _ in entries if fold(label) == fold(catch_all)]
+            if same:
+                catch_all = same[0]
+            else:
+                entries.append((catch_all, ""))
+        codebook = Codebook(
             labels=check_labels(label for label, _ in entries),
-            definitions=tuple(" ".join(as_text(meaning).split()) for _, meaning in entries),
+            definitions=tuple(meaning for _, meaning in entries),
             rules=tuple(rules),
             catch_all=catch_all,
             label_style=label_style,
@@ -79,9 +100,16 @@ class Classifier(dspy.Predict, BulkPredictions):
             chain_of_thought=chain_of_thought,
             constrain=constrain,
             probabilities=probabilities,
+            inputs=Inputs.named(inputs),
         )
+        super().__init__(_signature(instructions, codebook))
+        self.codebook = codebook
+        self.nearest: Nearest | None = None
+        self.precision: float | None = None
         self.compiled_for: str | None = None
+        self.same_models: tuple[str, ...] = ()
         self._calibration: Calibration | None = None
+        self._notices = Notices()
 
     @property
     def labels(self) -> list[str]:
@@ -106,73 +134,150 @@ class Classifier(dspy.Predict, BulkPredictions):
     def calibration(self, fit: Calibration | None) -> None:
         self._calibration = fit
 
-    def current_prompt(self, signature: Any = None, demos: Any = None) -> Prompt:
-        shown = tuple(
-            (render_row(demo), as_text(demo.get("reasoning")) if self.codebook.chain_of_thought else "", label)
-            for demo in (self.demos if demos is None else demos)
-            if (label := as_text(demo.get("label")))
-        )
-        return prompt_for(self.codebook, (signature or self.signature).instructions, shown)
+    @property
+    def training_texts(self) -> int:
+        """How many labelled rows' texts its saved file holds."""
+        return len(self._examples(self.demos)) + (len(self.nearest.neighbours) if self.nearest else 0)
 
-    def fit_for(self, model: str, prompt: Prompt) -> Calibration | None:
-        """The calibration to apply under this model. Warns if the classifier was compiled for another."""
-        if self.compiled_for not in (None, model):
-            lost = " Its calibration is not applied." if self._calibration else ""
-            warnings.warn(
-                f"This classifier was compiled for {self.compiled_for} and runs on {model}.{lost}", stacklevel=2
-            )
+    def same_model(self, name: str) -> Self:
+        """Declare that `name` is the model that it was compiled for, under another prefix or as a dated snapshot."""
+        if name not in (self.compiled_for, *self.same_models):
+            self.same_models += (name,)
+        return self
+
+    def _examples(self, demos: Iterable[Any]) -> list[tuple[Any, str]]:
+        """The demos that have a label, each with that label as the list spells it."""
+        labelled = [(demo, label) for demo in demos if (label := as_text(demo.get("label")))]
+        if all(label in self.codebook.labels for _, label in labelled):
+            return labelled
+        spellings = {fold(label): label for label in self.codebook.labels}
+        if gone := sorted({label for _, label in labelled if fold(label) not in spellings}):
+            raise DataError(f"the examples have labels that the classifier lacks: {some(gone)}")
+        return [(demo, spellings[fold(label)]) for demo, label in labelled]
+
+    def current_prompt(self, signature: Any = None, demos: Any = None) -> Prompt:
+        book = self.codebook
+        shown = tuple(
+            Demo(book.inputs.read(demo).shown, label, as_text(demo.get("reasoning")) if book.chain_of_thought else "")
+            for demo, label in self._examples(self.demos if demos is None else demos)
+        )
+        return prompt_for(book, (signature or self.signature).instructions, shown, self.nearest)
+
+    def stages(self, model: str, signature: Any = None, demos: Any = None, config: Any = None) -> Stages:
+        """The classifier as it stands under this model, with what one call overrides."""
+        prompt, settings = self.current_prompt(signature, demos), {**self.config, **(config or {})}
+        if model in self.same_models:
+            model = self.compiled_for or model
+        lapse = self._lapse(model, prompt, settings)
+        if self._calibration is None and self.compiled_for not in (None, model):
+            self._notices.say(f"This classifier was compiled for {self.compiled_for} and runs on {model}.")
+        calibration = None if lapse else self._calibration
+        return Stages(prompt, settings, calibration, lapse, self.precision, self._notices, self.is_blind)
+
+    def _lapse(self, model: str, prompt: Prompt, settings: Mapping[str, Any]) -> str | None:
+        """Why the calibration, if there is one, does not hold."""
         fit = self._calibration
-        return fit if fit and fit.model == model and fit.prompt == prompt.fingerprint else None
+        if fit is None:
+            return None
+        if fit.model != model:
+            return (
+                f"it was compiled for {fit.model} and runs on {model} (if those are one model, say so with "
+                "load(..., same_model=True) or --same-model)"
+            )
+        if fit.prompt != prompt.fingerprint or fit.labels != prompt.codebook.labels:
+            return "the prompt is not the one that it was fitted on"
+        if answer_settings(fit.settings) != answer_settings(settings):
+            return "the generation settings are not the ones that it was fitted on"
+        return None
 
     def forward(self, **inputs: Any) -> dspy.Prediction:
-        lm, prompt, call = self._begin(inputs)
-        return self._end(lm, prompt, inputs, call.run())
+        lm, stages, taken = self._take(inputs)
+        call, offered = self._call(lm, stages, taken)
+        return self._end(stages, taken, offered, call.run())
 
     async def aforward(self, **inputs: Any) -> dspy.Prediction:
-        lm, prompt, call = self._begin(inputs)
-        return self._end(lm, prompt, inputs, await call.arun())
+        lm, stages, taken = self._take(inputs)
+        for embedder in stages.embedders:
+            await asyncio.to_thread(taken.embedded.by, embedder)
+        call, offered = self._call(lm, stages, taken)
+        return self._end(stages, taken, offered, await call.arun())
 
-    def _begin(self, inputs: dict[str, Any]) -> tuple[dspy.BaseLM, Prompt, Call]:
+    def _take(self, inputs: dict[str, Any]) -> tuple[dspy.BaseLM, Stages, Taken]:
         lm = require_lm(inputs.pop("lm", None) or self.lm)
-        prompt = self.current_prompt(inputs.pop("signature", None), inputs.pop("demos", None))
-        endpoint = endpoint_behind(lm)
-        request, key = prompt.request(endpoint, inputs, {**self.config, **inputs.pop("config", {})})
-        return lm, prompt, call_to(lm, request, key=key, needs_schema=prompt.lists_labels_in_schema(endpoint))
+        stages = self.stages(lm.model, *(inputs.pop(name, None) for name in ("signature", "demos", "config")))
+        return lm, stages, stages.take(inputs, lm.ledger if isinstance(lm, TrackedLM) else None)
 
-    def _end(self, lm: dspy.BaseLM, prompt: Prompt, inputs: dict[str, Any], response: Response) -> dspy.Prediction:
-        prediction = read_response(response, prompt, inputs, self.fit_for(lm.model, prompt))
-        # Teleprompters open a trace of their own. DSPy's global one would only hoard users' texts.
-        trace = dspy.settings.trace
-        if trace is not None and trace is not main_thread_config["trace"]:
+    def _call(self, lm: dspy.BaseLM, stages: Stages, taken: Taken) -> tuple[Call, tuple[str, ...]]:
+        endpoint = endpoint_behind(lm)
+        request, key, offered = stages.ask(endpoint, taken)
+        return call_to(lm, request, key=key, needs_schema=stages.prompt.lists_labels_in_schema(endpoint)), offered
+
+    def _end(self, stages: Stages, taken: Taken, offered: tuple[str, ...], response: Response) -> dspy.Prediction:
+        prediction = stages.decide(stages.pending(taken, offered), response)
+        if (trace := open_trace()) is not None:
             outputs = {name: prediction[name] for name in self.signature.output_fields}
-            trace.append((self, inputs, dspy.Prediction(**outputs)))
+            trace.append((self, taken.given, dspy.Prediction(**outputs)))
         return prediction
 
-    def export(self, lm: dspy.BaseLM | None = None) -> "Export":
+    def export(self, lm: dspy.BaseLM | None = None) -> Export:
         """The exact request, for use with the `openai` client alone, and a reader for its reply."""
-        from .export import Export
-
-        return Export(self, require_lm(lm or self.lm))
+        lm = require_lm(lm or self.lm)
+        return Export(self.stages(lm.model), endpoint_behind(lm))
 
     def dump_state(self, json_mode: bool = True) -> dict[str, Any]:
-        return saved.state_of(self)
+        examples = []
+        for demo, label in self._examples(self.demos):
+            reasoning = {"reasoning": text} if (text := as_text(demo.get("reasoning"))) else {}
+            examples.append({**self.codebook.inputs.kept(demo), **reasoning, "label": label})
+        contents = Contents(
+            model=self.compiled_for,
+            same_models=self.same_models,
+            instructions=self.instructions,
+            codebook=self.codebook,
+            examples=examples,
+            settings=self.config,
+            precision=self.precision,
+            nearest=self.nearest,
+            calibration=self.calibration,
+        )
+        return state_of(contents)
+
+    def file_state(self) -> dict[str, Any]:
+        """What `save` writes."""
+        return self.dump_state()
+
+    @classmethod
+    def from_state(cls, state: Any, embedder: EmbedderLike = None) -> Self:
+        contents = contents_of(state, embedder)
+        return cls(contents.codebook.labels)._become(contents)
 
     def load_state(self, state: dict[str, Any], *, allow_unsafe_lm_state: bool = False) -> Self:
-        saved.restore(self, saved.parse(state))
+        """Become the saved classifier. It keeps its LM, and is left as it was on an error."""
+        contents = contents_of(state)
+        if differing := sorted(set(contents.codebook.labels) ^ set(self.labels)):
+            raise SavedFileError(f"saved for other labels; these are on one side only: {some(differing)}")
+        return self._become(contents)
+
+    def _become(self, contents: Contents) -> Self:
+        self.codebook, self.nearest, self.calibration = contents.codebook, contents.nearest, contents.calibration
+        self.compiled_for, self.same_models, self.precision = contents.model, contents.same_models, contents.precision
+        self.reset_signature(contents.instructions)
+        self.demos = [dspy.Example(example) for example in contents.examples]
+        self.config, self.report = contents.settings, None
         return self
 
     def save(self, path: str | os.PathLike[str], save_program: bool = False, modules_to_serialize: Any = None) -> None:
         """Write one JSON file, atomically. It holds no key, header or server address."""
-        saved.write(path, self.dump_state(), save_program)
+        files.write(path, self.file_state(), save_program)
 
     def load(
         self, path: str | os.PathLike[str], allow_pickle: bool = False, allow_unsafe_lm_state: bool = False
     ) -> None:
-        with saved.reading(path) as state:
+        with files.reading(path) as state:
             self.load_state(state)
 
     def reset_signature(self, instructions: str) -> None:
-        self.signature = _signature(instructions, self.codebook.chain_of_thought)
+        self.signature = _signature(instructions, self.codebook)
 
     def __repr__(self) -> str:
-        return f"Classifier({len(self.codebook.labels)} labels, {len(self.demos)} examples, {self.instructions!r})"
+        return f"Classifier({len(self.codebook.labels)} labels, {self.training_texts} examples, {self.instructions!r})"

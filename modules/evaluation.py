@@ -9,15 +9,18 @@ from typing import TYPE_CHECKING
 import dspy
 
 from ..errors import ModelError, check_count
+from ..fitting.intervals import Gain, paired_gain
 from ..lms.budget import Budget
 from ..lms.cost import Cost
 from ..lms.ledger import Ledger
 from ..lms.progress import progress_bar
-from ..lms.threads import DEFAULT_THREADS, in_order
+from ..lms.threads import DEFAULT_THREADS
 from ..tasks.labels import some
 from ..tasks.metrics import Scores, row_weights
 from ..tasks.splits import row_number
-from .programs import BlindRunner, LabelReader, failure_of, ledger_context, on_ledger
+from .loop import answer_rows
+from .predictions import failure_of
+from .programs import BlindRunner, LabelReader, ledger_context, on_ledger
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -36,6 +39,17 @@ class Evaluation(Scores):
     predictions: list[dspy.Prediction] = field(default_factory=list)
     failed: dict[int, str] = field(default_factory=dict)
     cost: Cost = field(default_factory=Cost)
+
+    @property
+    def review_share(self) -> float:
+        """The share of rows that need review."""
+        weights = row_weights(self.gold, self.label_shares)
+        return float(weights @ [bool(each.get("needs_review")) for each in self.predictions] / weights.sum())
+
+    @property
+    def uncalibrated(self) -> int:
+        """How many rows were answered without the classifier's calibration."""
+        return sum(bool(each.get("uncalibrated")) for each in self.predictions)
 
     @property
     def by_group(self) -> "pd.DataFrame":
@@ -84,7 +98,7 @@ def evaluate_on(
     runner = BlindRunner(on_ledger(program, ledger), ledger)
     predictions = []
     with ledger_context(ledger), progress_bar(ledger, len(rows), "rows", progress) as bar:
-        for prediction in in_order(runner.predict, rows, num_threads, ledger):
+        for _, prediction in answer_rows(runner.predict, rows, ledger, num_threads):
             predictions.append(prediction)
             bar.update()
     failed = {row_number(rows[i], i): error for i, each in enumerate(predictions) if (error := failure_of(each))}
@@ -101,6 +115,18 @@ def evaluate_on(
         predictions=[predictions[i] for i in answered],
         failed=failed,
         cost=ledger.cost,
+    )
+
+
+def gain_between(before: Evaluation, after: Evaluation) -> Gain:
+    """Over the rows that both evaluations answered."""
+    old = dict(zip(map(id, before.rows), before.predicted, strict=True))
+    shared = [index for index, row in enumerate(after.rows) if id(row) in old]
+    return paired_gain(
+        [after.gold[i] for i in shared],
+        [old[id(after.rows[i])] for i in shared],
+        [after.predicted[i] for i in shared],
+        after.label_shares,
     )
 
 

@@ -1,47 +1,14 @@
-"""From a model's reply to a prediction."""
-
-from collections.abc import Mapping
-from typing import Any
+"""The predictions of rows that got no answer."""
 
 import dspy
-from dspy.lm15 import Response
-
-from ..lms.endpoint import response_text
-from ..tasks.inputs import lettered
-from .answers import reasoning_in
-from .calibration import Calibration
-from .probabilities import answer_probability, label_probabilities
-from .prompt import Prompt
 
 
 def failed(error: Exception | str) -> dspy.Prediction:
-    """The prediction of a row that got no answer."""
-    return dspy.Prediction(label=None, confidence=None, needs_review=True, probabilities=None, error=str(error))
-
-
-def read_response(
-    response: Response, prompt: Prompt, inputs: Mapping[str, Any], calibration: Calibration | None
-) -> dspy.Prediction:
-    book, reply = prompt.codebook, response_text(response) or ""
-    options = None if inputs.get("options") is None else lettered(inputs["options"])
-    label = prompt.reader.read(reply, cut_off=response.finish_reason == "length", options=options)
-    confidence = probabilities = None
-    if label is not None and response.logprobs:
-        if book.probabilities:
-            probabilities = label_probabilities(response.logprobs, label, prompt.allowed(inputs))
-        if probabilities and calibration:
-            probabilities = calibration.apply(probabilities)
-            if calibration.offsets:
-                label = max(probabilities, key=probabilities.__getitem__)
-        confidence = probabilities[label] if probabilities else answer_probability(response.logprobs, label)
-    threshold = calibration.review_below if calibration else None
-    is_unsure = threshold is not None and (not probabilities or (confidence or 0) < threshold)
     return dspy.Prediction(
-        label=label,
-        confidence=confidence,
-        needs_review=label is None or label == book.catch_all or is_unsure,
-        probabilities=probabilities,
-        error=None,
-        reply=reply if label is None else None,
-        **({"reasoning": reasoning_in(reply)} if book.chain_of_thought else {}),
+        label=None, confidence=None, needs_review=True, probabilities=None, error=str(error), reply=None, uncalibrated=None
     )
+
+
+def failure_of(prediction: dspy.Prediction) -> str | None:
+    """Why a row got no answer. A user's own module may have an output named `error`, which is no failure."""
+    return prediction.error if prediction.get("needs_review") and prediction.get("error") else None

@@ -2,18 +2,18 @@
 
 import copy
 import enum
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any, Literal, TypeVar, get_args, get_origin
 
 import dspy
-from dspy.utils.exceptions import AdapterParseError
 
 from ..errors import DataError, RowError
 from ..lms.ledger import Ledger
 from ..lms.tracked import TrackedLM, require_lm
 from ..tasks.labels import fold, some, tidy_label
-from .answers import AnswerReader
-from .predictions import failed
+from ..tasks.splits import input_names, row_number
+from .evidence.answers import AnswerReader
 
 Program = TypeVar("Program", bound=dspy.Module)
 
@@ -38,28 +38,14 @@ def ledger_context(ledger: Ledger) -> Any:
     return dspy.context(lm=TrackedLM(lm, ledger) if isinstance(lm, dspy.BaseLM) else lm, trace=None)
 
 
-def attempt(program: dspy.Module, inputs: Mapping[str, Any], ledger: Ledger) -> dspy.Prediction:
-    """One row's prediction. A row that fails has an `error`; output that DSPy cannot parse is an empty prediction."""
-    try:
-        prediction = program(**inputs)
-    except RowError as error:
-        return failed(error)
-    except AdapterParseError:
-        prediction = dspy.Prediction()
-    if ledger.stop and not hasattr(program, "predict_many"):
-        ledger.check()  # the user's code may have swallowed the error and made up an answer
-    return prediction
-
-
-def failure_of(prediction: dspy.Prediction) -> str | None:
-    return prediction.error if prediction.get("needs_review") and prediction.get("error") else None
-
-
 class BlindRunner:
-    """Runs a program on labelled rows, never letting it show a row to itself as an example."""
+    """Runs a program on labelled rows, never letting it show a row to itself. It takes the program over."""
 
     def __init__(self, program: dspy.Module, ledger: Ledger) -> None:
         self.program, self._ledger = program, ledger
+        for predictor in program.predictors():
+            if hasattr(predictor, "is_blind"):
+                predictor.is_blind = True
         self._demos = [[_folded(demo) for demo in predictor.demos] for predictor in program.predictors()]
 
     def predict(self, row: dspy.Example) -> dspy.Prediction:
@@ -71,7 +57,10 @@ class BlindRunner:
                 program = clone(program)
                 for predictor, flags in zip(program.predictors(), twins, strict=True):
                     predictor.demos = [demo for demo, twin in zip(predictor.demos, flags, strict=True) if not twin]
-        return attempt(program, inputs, self._ledger)
+        prediction = program(**inputs)
+        if self._ledger.stop and not hasattr(program, "predict_many"):
+            self._ledger.check()  # the user's code may have swallowed the error and made up an answer
+        return prediction
 
 
 def _folded(fields: Any) -> dict[str, str]:
@@ -91,27 +80,33 @@ class LabelReader:
         if not rows:
             raise DataError("there are no rows")
         for number, row in enumerate(rows, 1):
-            if not isinstance(row, dspy.Example) or not row._input_keys:
+            if not isinstance(row, dspy.Example) or not input_names(row):
                 raise DataError(f"row {number} must be a dspy.Example with its inputs set by .with_inputs(...)")
         self.field = field or _only_label_field(program, rows[0])
         offered = _offered_labels(program, self.field)
         names = {fold(label): label for label in offered}
         self.gold = []
         for number, row in enumerate(rows, 1):
-            if not (label := _plain(row.get(self.field))):
+            if not (label := tidy_label(row.get(self.field))):
                 raise DataError(f"row {number} has no {self.field!r}")
             self.gold.append(names.setdefault(fold(label), label))
         self.labels = list(names.values())
-        self.unoffered = self.labels[len(offered) :] if offered else []
+        if offered and (lacking := self.labels[len(offered) :]):
+            raise DataError(f"the rows have labels that the program does not offer: {some(lacking)}")
+        if hasattr(program, "route"):
+            self._check_groups(program, rows)
         self._reader = AnswerReader(self.labels)
 
+    def _check_groups(self, router: Any, rows: Sequence[dspy.Example]) -> None:
+        offered = {each: set(map(fold, each.labels)) for each in router.classifiers.values()}
+        for index, (row, label) in enumerate(zip(rows, self.gold, strict=True)):
+            with suppress(RowError):  # an unknown group fails its own row
+                if fold(label) not in offered[router.route(row.get("group"))]:
+                    raise DataError(f"row {row_number(row, index)}: the group {row.group!r} has no label {label!r}")
+
     def read(self, prediction: dspy.Prediction) -> str | None:
-        answer = _plain(prediction.get(self.field))
+        answer = tidy_label(prediction.get(self.field))
         return self._reader.find(answer) or self._reader.read(answer)
-
-
-def _plain(value: Any) -> str:
-    return tidy_label(value.value if isinstance(value, enum.Enum) else value)
 
 
 def _only_label_field(program: dspy.Module, row: dspy.Example) -> str:
@@ -133,4 +128,4 @@ def _offered_labels(program: dspy.Module, field: str) -> list[str]:
                 labels += predictor.labels
             elif get_origin(kind) is Literal or (isinstance(kind, type) and issubclass(kind, enum.Enum)):
                 labels += get_args(kind) or list(kind)
-    return list({fold(_plain(label)): _plain(label) for label in labels}.values())
+    return list({fold(tidy_label(label)): tidy_label(label) for label in labels}.values())

@@ -1,15 +1,13 @@
 """The replies that wait beside an output file, so that a run over a file can go on and no row is paid for twice."""
 
 import shutil
-from contextlib import ExitStack, suppress
+from contextlib import suppress
 from pathlib import Path
-from typing import Any
 
-from ..lms.cost import Account, Tally
+from ..lms.inheritance import Inheriting, open_journal
 from ..lms.journal import Journal
 
 _FINISHED = "finished"
-_CARRIED = Account("", "carried over", 0)
 
 
 class RunFolder:
@@ -25,7 +23,7 @@ class RunFolder:
         self._others = [each.parent for each in self._root.glob("*/journal.sqlite") if each.parent != self._own]
 
     def journal(self) -> Journal:
-        return _Heir(self._own, self._others)
+        return open_journal(Inheriting(self._own, tuple(self._others)))
 
     def finish(self, keep_replies: bool) -> None:
         """Close the job's bill. With `keep_replies`, a later run pays only for the rows that failed."""
@@ -41,31 +39,3 @@ class RunFolder:
         shutil.rmtree(self._own)
         with suppress(OSError):
             self._root.rmdir()
-
-
-class _Heir(Journal):
-    """A journal that takes over each reply that it needs from earlier ones, and none of their spending."""
-
-    def __init__(self, folder: Path, earlier: list[Path]) -> None:
-        with ExitStack() as opened:
-            self._earlier = []
-            for each in earlier:
-                self._earlier.append(Journal(each))
-                opened.callback(self._earlier[-1].close)
-            self._closing = ExitStack()
-            super().__init__(folder)
-            self._closing = opened.pop_all()
-
-    def recall(self, key: str) -> tuple[Any, bool] | None:
-        if found := super().recall(key):
-            return found
-        for journal in self._earlier:
-            if found := journal.recall(key):
-                self.note(_CARRIED, Tally(), 0.0, (key, found[0]))
-                self.write()
-                return found
-        return None
-
-    def close(self) -> None:
-        super().close()
-        self._closing.close()

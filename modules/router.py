@@ -2,15 +2,15 @@
 
 import os
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, Self
 
 import dspy
 
 from ..errors import DataError, RowError, SavedFileError
 from ..tasks.labels import fold, some, tidy_label
-from . import saved
 from .bulk import BulkPredictions
 from .classifier import Classifier
+from .saved import files
 
 
 class Router(dspy.Module, BulkPredictions):
@@ -31,6 +31,16 @@ class Router(dspy.Module, BulkPredictions):
             raise RowError(f"unknown group {group!r}; the groups are {some(self.classifiers)}")
         return self.classifiers[name]
 
+    @property
+    def training_texts(self) -> int:
+        return sum(classifier.training_texts for classifier in self.classifiers.values())
+
+    def same_model(self, name: str) -> Self:
+        """As `Classifier.same_model`, for every group."""
+        for classifier in self.classifiers.values():
+            classifier.same_model(name)
+        return self
+
     def forward(self, group: Any = None, **inputs: Any) -> dspy.Prediction:
         return self.route(group)(**inputs)
 
@@ -39,19 +49,17 @@ class Router(dspy.Module, BulkPredictions):
 
     def save(self, path: str | os.PathLike[str], save_program: bool = False, modules_to_serialize: Any = None) -> None:
         """Write all the classifiers to one JSON file, atomically."""
-        saved.write(path, self.file_state(), save_program)
+        files.write(path, self.file_state(), save_program)
 
     def file_state(self) -> dict[str, Any]:
         groups = {name: classifier.dump_state() for name, classifier in self.classifiers.items()}
-        return {"format": saved.ROUTER, "version": max(each["version"] for each in groups.values()), "groups": groups}
+        return {"format": files.ROUTER, "version": files.VERSION, "groups": groups}
 
     def load(
         self, path: str | os.PathLike[str], allow_pickle: bool = False, allow_unsafe_lm_state: bool = False
     ) -> None:
-        from .loading import groups_in
-
-        with saved.reading(path) as state:
-            groups = groups_in(state)
+        with files.reading(path) as state:
+            groups = files.groups_in(state)
             if differing := sorted(groups.keys() ^ self.classifiers.keys()):
                 raise SavedFileError(f"saved for other groups; these are on one side only: {some(differing)}")
             self.load_state({f"classifiers['{name}']": each for name, each in groups.items()})

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from contextlib import ExitStack
-from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -13,15 +12,16 @@ from ..lms.budget import Budget, Stopped
 from ..lms.journal import digest
 from ..lms.ledger import Ledger
 from ..lms.progress import progress_bar
-from ..lms.threads import DEFAULT_THREADS, in_order
+from ..lms.threads import DEFAULT_THREADS
 from ..lms.tracked import endpoint_behind, require_lm
 from ..tasks.atomic import put_in_place, sole_draft
 from ..tasks.inputs import InputColumns
 from ..tasks.tables import Row, Table, find_column
 from ..tasks.writers import writer
 from .columns import added_columns, as_cells
+from .loop import answer_rows
 from .predictions import failed
-from .programs import attempt, on_ledger
+from .programs import on_ledger
 from .resuming import RunFolder
 from .summary import Summary
 
@@ -89,17 +89,13 @@ def _job(program: dspy.Module, table: Table, columns: InputColumns) -> str:
 def _answers(
     program: dspy.Module, table: Table, columns: InputColumns, group: str | None, ledger: Ledger, threads: int
 ) -> Iterator[tuple[Row, dspy.Prediction]]:
-    def answer(row: Row) -> tuple[Row, dspy.Prediction]:
+    def ask(row: Row) -> dspy.Prediction:
         try:
-            inputs: dict[str, Any] = columns.read(row[1]) | ({"group": row[1].get(group)} if group else {})
-            return row, attempt(program, inputs, ledger)
-        except (Stopped, DataError) as error:
-            return row, failed(error)
+            inputs: dict[str, Any] = columns.read(row[1])
+        except DataError as error:
+            return failed(error)
+        if group:
+            inputs["group"] = row[1].get(group)
+        return program(**inputs)
 
-    done = 0
-    try:
-        for result in in_order(answer, table, threads, ledger):
-            done += 1
-            yield result
-    except Stopped:  # calls in flight are abandoned; rows that the journal can answer still get their labels
-        yield from map(answer, islice(table, done, None))
+    return answer_rows(ask, table, ledger, threads, outlast=(Stopped,))

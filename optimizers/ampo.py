@@ -119,7 +119,7 @@ class AMPO(Rewriter):
         for _ in run.rounds(self.depth):
             failures = run.mistakes(current, _SAMPLE)
             if not failures:
-                run.stop_reason = "no_errors"
+                run.stop("no_errors")
                 return
             requests = [
                 {
@@ -138,14 +138,14 @@ class AMPO(Rewriter):
             stalled = stalled + bool(revisions) if winner is current else 0
             current = winner
             if stalled >= self.patience:
-                run.stop_reason = "no_improvement"
+                run.stop("no_improvement")
                 return
 
     def _first(self, run: Run) -> Candidate:
-        if not (self.induce or (self.induce is None and not run.student.has_own_instructions(0))):
+        if not (self.induce or (self.induce is None and not run.setup.student.has_own_instructions(0))):
             return run.seed
-        rows = run.rng.sample(run.train, min(_SAMPLE, len(run.train)))
-        examples = "\n\n".join(f"Input: {run.student.show(row)}\nLabel: {run.board.gold[row]}" for row in rows)
+        rows = run.rng.sample(run.setup.train, min(_SAMPLE, len(run.setup.train)))
+        examples = "\n\n".join(f"Input: {run.setup.student.show(row)}\nLabel: {run.board.gold[row]}" for row in rows)
         texts = run.ask(dspy.Predict(Induce), [{"examples": examples, "labels": run.labels}])
         induced = run.children([run.seed], texts, "induced")
         run.board.play(induced)
@@ -169,18 +169,21 @@ class AMPO(Rewriter):
         return [pattern for pattern, _ in rated[: self.patterns]]
 
     def _steps(self) -> str:
-        steps = [
-            "If a branch already covers this kind of input, deepen it with the detail that it lacks." * self.deepen,
-            'If no branch covers it, add one, in the form "If ..., then ...; otherwise ...".' * self.branch,
+        steps = []
+        if self.deepen:
+            steps.append("If a branch already covers this kind of input, deepen it with the detail that it lacks.")
+        if self.branch:
+            steps.append('If no branch covers it, add one, in the form "If ..., then ...; otherwise ...".')
+        steps += [
             "Add a short tip or caution where a branch is not enough.",
             "Keep every other part of the instruction as it is.",
             "Last, prune: delete any branch that fits only one particular input.",
         ]
-        return "\n".join(f"- {step}" for step in steps if step)
+        return "\n".join(f"- {step}" for step in steps)
 
     def work(self, setup: Setup) -> tuple[Work, Work]:
         sizes, calls = setup.sizes, _SAMPLE + 1 + self.patterns
-        share = len(setup.choosing) / sizes.rows
+        share = setup.choosing_share
         longest = min(setup.max_chars or 6000, 4 * setup.reply_tokens)
         passes = (2 + self.depth * self.patterns) * share + self.depth * (1 - share)
         asked = 700 + min(sizes.row_bytes, 700) + (sizes.label_bytes + longest) / 2

@@ -1,185 +1,122 @@
-"""CodebookSearch: build a codebook step by step, keeping only the steps that pay."""
+"""CodebookSearch: try a few kinds of prompt, and ship the cheapest that is as good as any."""
 
 from collections.abc import Collection
-from dataclasses import replace
-from itertools import chain
 from typing import Any
 
-import dspy
-
 from ..errors import DataError, check_choice, check_count
-from ..lms.cost import Tally
+from ..lms.embedders import DEFAULT_MODEL
 from ..modules.classifier import Classifier
-from ..modules.codebook import Codebook
-from .calibrate import Calibrate
-from .codebook import definitions, examples, rules
+from .calibration.fitter import Fitter
+from .calibration.material import Material
+from .calibration.optimizer import HeadOptimizer
+from .codebook import Calibration, Definitions, FixedExamples, Framing, NearestExamples, Rules, Step
 from .codebook.judge import Judge
-from .search.candidate import Candidate, Part
-from .search.estimate import TYPICAL, Work
+from .codebook.step import Limits, Search
+from .search.candidate import Candidate
+from .search.estimate import Work
 from .search.run import Run
 from .search.setup import Setup
 
-STEPS = ("examples", "definitions", "framing", "rules", "calibration")
-DEFAULT_STEPS = ("examples", "definitions", "calibration")
-_GLANCE_ROWS = 16
-_DEFINITION_BYTES = 90
-_PATIENCE = 2
+STEPS: dict[str, type[Step]] = {
+    kind.name: kind for kind in (NearestExamples, FixedExamples, Definitions, Framing, Rules, Calibration)
+}
 
 
-class CodebookSearch(Calibrate):
-    """Writes a codebook that a person can read and edit, with examples and definitions, and then calibrates it.
+class CodebookSearch(HeadOptimizer):
+    """Chooses among the bare prompt, nearest examples and fixed examples, each with a head as `Calibrate` fits it.
 
-    Use it first, for any `Classifier`. Steps run in the order of what they usually gain, so a small budget goes to
-    the examples and the calibration. Other arguments are those of `Calibrate`.
+    Use it first, for a `Classifier` or a module that holds one. A prompt that is dearer in production has to show a
+    gain beyond noise. Other arguments are those of `HeadOptimizer`.
 
     Args:
-        depth: The most tie-break rules that the step "rules" tries. It stops after two in a row that do not pay.
         max_prompt_tokens: Examples are shown only while the prompt stays within this, at 4 bytes a token.
-        max_demos: The most examples. 0 keeps training text out of the prompt and the saved file.
-        steps: Which of "examples", "definitions", "framing", "rules" and "calibration" to run. By default examples,
-            definitions and calibration; but once it has examples, the task model is not asked for its own
-            definitions, which then teach it nothing.
+        max_demos: The most training texts to put in the classifier. 0 keeps them out of the prompt and the saved file.
+        steps: Objects from `labelwright.optimizers.codebook`, which run in the order given; or their names, which run
+            in the order "nearest", "examples", "definitions", "framing", "rules", "calibration". By default the first
+            two and the last, with definitions if `prompt_model` is another model or `max_demos` is 0.
+        depth: The most tie-break rules to try. Giving it adds "rules" to the default steps.
     """
 
     least_work = Work(passes=2)
-    shortest_clip = 120
 
     def __init__(
         self,
         *,
-        depth: int = 5,
         max_prompt_tokens: int = 1500,
         max_demos: int | None = None,
-        steps: Collection[str] | None = None,
+        steps: Collection[str | Step] | None = None,
+        depth: int | None = None,
         **common: Any,
     ) -> None:
         super().__init__(**common)
-        self.depth = check_count("depth", depth, 0)
         self.max_prompt_tokens = check_count("max_prompt_tokens", max_prompt_tokens)
         self.max_demos = None if max_demos is None else check_count("max_demos", max_demos, 0)
-        self.steps = None if steps is None else sorted(check_choice("steps", step, STEPS) for step in steps)
+        self.depth = None if depth is None else check_count("depth", depth, 0)
+        self.steps = None if steps is None else _checked(steps)
+        if self.steps is not None:
+            self._check_options_are_used(self.steps)
 
-    @property
-    def _steps(self) -> Collection[str]:
-        return DEFAULT_STEPS if self.steps is None else self.steps
+    def _check_options_are_used(self, steps: list[str | Step]) -> None:
+        names = {step if isinstance(step, str) else step.name for step in steps}
+        if self.depth is not None and Rules.name not in steps:
+            raise DataError('depth is for the step named "rules", which is not among steps')
+        if self.precision and Calibration.name not in names:
+            raise DataError('precision needs the step "calibration"')
+        if self.embedder not in (DEFAULT_MODEL, None) and not names & {Calibration.name, NearestExamples.name}:
+            raise DataError('embedder is used only by the steps "nearest" and "calibration"')
 
-    def prepare(self, student: dspy.Module) -> dspy.Module:
-        if not isinstance(student, Classifier):
-            raise DataError("CodebookSearch compiles a Classifier; for other programs use APEOPRO, ProTeGi or AMPO")
-        return super().prepare(student)
+    def prepare_classifier(self, classifier: Classifier) -> None:
+        super().prepare_classifier(classifier)
+        classifier.nearest = None  # it was chosen from earlier rows, and the bare prompt has to compete
 
-    def _settings(self) -> dict[str, Any]:
-        """Replies are stored by request, so one run folder serves any choice of steps."""
-        return {**super()._settings(), "steps": sorted(STEPS)}
+    def _steps(self, setup: Setup) -> list[Step]:
+        steps = self.steps
+        if steps is None:
+            steps = [NearestExamples.name, FixedExamples.name, Calibration.name]
+            # A model learns nothing from its own definitions that examples would not teach it.
+            if self.max_demos == 0 or all(setup.prompt_model.model != lm.model for lm in setup.student.lms):
+                steps.append(Definitions.name)
+            if self.depth:
+                steps.append(Rules.name)
+        return [step if isinstance(step, Step) else self._named(step) for step in steps]
+
+    def _named(self, name: str) -> Step:
+        return Rules(self.depth) if name == Rules.name and self.depth is not None else STEPS[name]()
 
     def search(self, run: Run) -> None:
-        judge, run.chosen = Judge(run), run.seed
-        # With options, the letters mean something else in every row, so there is nothing to define or tell apart.
-        has_fixed_meanings = run.student.rows[0].get("options") is None
+        steps = self._steps(run.setup)
+        if run.setup.student.is_nested:
+            run.board.play([run.seed], run.setup.train)  # which shows what the module passes on to its classifier
+        is_calibrated = any(isinstance(step, Calibration) for step in steps)
+        uses_embedder = is_calibrated or any(isinstance(step, NearestExamples) for step in steps)
+        material = Material(run, self.embedder if uses_embedder else None)
+        fitter = Fitter(run, material) if is_calibrated else None
+        search = Search(run, material, Judge(run, fitter), Limits(self.max_prompt_tokens, self.max_demos))
         try:
-            if "examples" in self._steps:
-                self._add_examples(run, judge)
-            is_own_writer = run.setup.prompt_model.model == run.student.lms[0].model
-            is_needless = self.steps is None and is_own_writer and run.best.parts[0].examples
-            if "definitions" in self._steps and has_fixed_meanings and not is_needless:
-                self._define(run, judge)
-            if "framing" in self._steps:
-                self._reframe(run, judge)
-            if "rules" in self._steps and has_fixed_meanings:
-                self._add_rules(run, judge)
-        finally:
-            self._finish(run)
-
-    def _finish(self, run: Run) -> None:
-        """Calibration costs no calls, so it also ends a run that was cut short. The seed still competes."""
-        run.round += 1
-        earlier = len(run.warnings)
-        for finalist in dict.fromkeys([run.best, run.seed]):
-            del run.warnings[earlier:]
-            run.chosen = self._calibrated(run, finalist) if "calibration" in self._steps else finalist
-            if run.board.ranked([run.seed, run.chosen])[0] is not run.seed:
-                return
-
-    def _begin_step(self, run: Run, planned: Tally) -> bool:
-        if not (fits := run.allowance.affords(planned)):
-            run.stop_reason = "budget"
-        run.round += fits
-        return fits
-
-    def _room(self, run: Run, part: Part) -> float:
-        """The bytes by which the prompt may still grow; negative if it is too long."""
-        return self.max_prompt_tokens * TYPICAL - len(run.student.prompt([part]).encode())
-
-    def _edited(self, run: Run, origin: str, codebook: Codebook) -> Candidate:
-        """The best candidate with another codebook, less the examples that then no longer fit."""
-        part = replace(run.best.parts[0], codebook=codebook)
-        return run.variant(run.best, origin, **vars(examples.fewer(run, part, -self._room(run, part))))
-
-    def _add_examples(self, run: Run, judge: Judge) -> None:
-        run.round += 1
-        most = len(run.train) if self.max_demos is None else self.max_demos
-        room = self._room(run, run.best.parts[0])
-        while (part := examples.choose(run, run.best, room, most, self.shortest_clip)).examples:
-            size = examples.size_of(run, *chain(*part.examples), clip=part.clip)
-            if run.allowance.affords(run.pass_cost(size)):
-                shown = run.variant(run.best, "examples", **vars(part))
-                run.chosen = judge.better(run.best, shown, sureness=0)
-                return
-            room, run.stop_reason = size * 0.8, "budget"
-
-    def _define(self, run: Run, judge: Judge) -> None:
-        sizes = run.setup.sizes
-        shown = sizes.label_bytes + sizes.labels * definitions.ROWS_SHOWN * min(
-            sizes.row_bytes, definitions.SHOWN_CHARS
-        )
-        growth = sizes.labels * _DEFINITION_BYTES
-        drafting = sizes.proposal(shown + 500, growth)._replace(calls=1 + sizes.labels // definitions.LABELS_A_CALL)
-        if self._begin_step(run, drafting.plus(run.pass_cost(growth))) and (
-            drafted := definitions.draft(run, run.best)
-        ):
-            defined = self._edited(run, "definitions", drafted[0])
-            run.chosen = judge.better(run.best, defined, sureness=1, written_from=drafted[1])
-
-    def _reframe(self, run: Run, judge: Judge) -> None:
-        book = run.best.parts[0].codebook
-        assert book is not None
-        rows = run.board.rows[:_GLANCE_ROWS]
-        if not self._begin_step(run, run.pass_cost().times(1 + 2 * len(rows) / len(run.board.rows))):
-            return
-        books = [
-            replace(book, framing="system" if book.framing == "user" else "user"),
-            replace(book, label_style="number" if book.label_style == "hyphen" else "hyphen"),
-        ]
-        rivals = [run.variant(run.best, "framing", codebook=each) for each in books]
-        run.board.play(rivals, rows)
-        leader = max([run.best, *rivals], key=lambda each: judge.glance(each, rows))
-        if leader is not run.best:
-            run.chosen = judge.better(run.best, leader, sureness=1.5)
-
-    def _add_rules(self, run: Run, judge: Judge) -> None:
-        tried: set[frozenset[str]] = set()
-        failures = 0
-        while len(tried) < self.depth and failures < _PATIENCE:
-            pair = rules.costliest_confusion(run, run.best, tried)
-            if not pair or not self._begin_step(run, run.setup.sizes.proposal(1200, 200).plus(run.pass_cost(200))):
-                return
-            tried.add(pair)
-            before = run.best
-            if drafted := rules.draft(run, before, pair):
-                edited = self._edited(run, "rule", drafted[0])
-                edited.problem = edited.problem or run.objection(drafted[0].rules[-1], rules.MAX_CHARS)
-                affected = rules.affected_rows(run, before, pair, drafted[1])
-                if not edited.problem and judge.glance(edited, affected) > judge.glance(before, affected):
-                    run.chosen = judge.better(before, edited, sureness=1.5, written_from=drafted[1])
-            failures = failures + 1 if run.best is before else 0
+            for step in steps:
+                if not isinstance(step, Calibration):
+                    run.next_round(material.place)
+                    step.run(search)
+        finally:  # calibration costs no calls, so it also ends a run that was cut short
+            run.next_round(material.place)
+            run.choose(_result(run, search.judge.winner, fitter))
 
     def work(self, setup: Setup) -> tuple[Work, Work]:
-        sizes, share, steps = setup.sizes, len(setup.choosing) / setup.sizes.rows, set(self._steps)
-        framing, rules_ = "framing" in steps, self.depth * ("rules" in steps)
-        later = ("definitions" in steps) + framing * (1 + 2 * min(1, _GLANCE_ROWS / len(setup.choosing))) + rules_
-        shown = min(self.max_prompt_tokens * TYPICAL, sizes.rows * (sizes.row_bytes + 40) / 2) * ("examples" in steps)
-        growth = (shown * (1 + later) + sizes.labels * _DEFINITION_BYTES * 1.5 * later) / (2 + later)
-        listing = 500 + definitions.LABELS_A_CALL * definitions.ROWS_SHOWN * min(sizes.row_bytes + 30, 200)
-        proposals = (2 + sizes.labels / 2) * ("definitions" in steps) + rules_
-        least = Work((1 + bool(steps - {"calibration"})) * share)
-        return least, Work((2 + later) * share, proposals, growth, listing, 800)
+        limits, seed = Limits(self.max_prompt_tokens, self.max_demos), Work(setup.choosing_share)
+        ranges = [step.work(setup, limits) for step in self._steps(setup)]
+        return Work.sum([seed, *(least for least, _ in ranges)]), Work.sum([seed, *(most for _, most in ranges)])
+
+
+def _checked(steps: Collection[str | Step]) -> list[str | Step]:
+    if isinstance(steps, str):
+        raise DataError(f"steps must be a list, got the single string {steps!r}")
+    listed = [step if isinstance(step, Step) else check_choice("steps", step, STEPS) for step in steps]
+    return listed if any(isinstance(step, Step) for step in listed) else [name for name in STEPS if name in listed]
+
+
+def _result(run: Run, winner: Candidate, fitter: Fitter | None) -> Candidate:
+    """The winner with its head, unless even that scores below the seed as it was given."""
+    fitted = fitter and fitter.fit(winner)
+    if run.board.score_of(fitted.answers if fitted else run.board.answers[winner]) < (run.board.score(run.seed) or 0):
+        winner = run.seed
+    return fitter.calibrated(winner) if fitter else winner

@@ -74,7 +74,7 @@ class ProTeGi(BeamSearch):
             (parent, group) for parent, quota in quotas.items() for group in self._error_groups(run, parent, quota)
         ]
         if not cases:
-            run.stop_reason = "no_errors"
+            run.stop("no_errors")
             return []
         shown = [
             {"instruction": run.text(parent), "labels": run.labels, "mistakes": run.describe(parent, group)}
@@ -112,7 +112,7 @@ class ProTeGi(BeamSearch):
         least, most = super().work(setup)
         a_round = BEAM * self.critiques * (2 + self.paraphrases) if self.critiques else 2 * self.breadth + BEAM
         mistakes = _ERRORS_A_CRITIQUE * (min(setup.sizes.row_bytes, 700) + 100)
-        searching = self.depth * BEAM * len(setup.train) / setup.sizes.rows * (setup.train != setup.choosing)
+        searching = self.depth * BEAM * (1 - setup.choosing_share)
         return least._replace(proposals=least.proposals * 0.6), most._replace(
             passes=most.passes + searching,
             proposals=self.depth * a_round,

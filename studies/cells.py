@@ -4,30 +4,31 @@ import copy
 import inspect
 import json
 import time
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import dspy
 
 from ..errors import BudgetError, DataError, ModelError, RunFolderError
-from ..lms.budget import Budget, DefaultBudget, Stopped
+from ..lms.budget import Budget, Stopped
 from ..lms.cost import Cost, Tally
-from ..lms.journal import Journal, digest
+from ..lms.inheritance import Inheriting, open_journal
+from ..lms.journal import digest
 from ..lms.ledger import Ledger
 from ..lms.tracked import require_lm
 from ..modules.classifier import Classifier
-from ..modules.codebook import Codebook
 from ..modules.evaluation import evaluate_on
 from ..modules.programs import clone, ledger_context, on_ledger
+from ..modules.questions.codebook import SWITCHES
 from ..optimizers.search.estimate import Sizes
-from ..optimizers.search.identity import plain, settings_of
+from ..optimizers.search.identity import settings_of, stable_form
 from ..optimizers.search.optimizer import Optimizer
 from ..optimizers.search.student import Student
 from ..tasks.atomic import replacing
 from .holdout import Trial
 
-CLASSIFIER_SETTINGS = {field.name for field in fields(Codebook)} - {"labels", "definitions", "rules", "catch_all"}
+CLASSIFIER_SETTINGS = set(SWITCHES) - {"catch_all"}
 _ROOM_TO_GROW = 3000
 
 
@@ -63,13 +64,13 @@ class Cell:
     def name(self) -> str:
         """Differs whenever the result could."""
         rows = [[sorted(row.items()) for row in part] for part in (self.trial.train, self.trial.test)]
-        models = [plain(require_lm(predictor.lm)) for predictor in self.program.predictors()]
+        models = [stable_form(require_lm(predictor.lm)) for predictor in self.program.predictors()]
         params = vars(self.teleprompter) if self.teleprompter else {}
-        prompt_model = plain(params.get("prompt_model"))
+        prompt_model = stable_form(params.get("prompt_model"))
         kind = type(self.teleprompter).__name__
-        return digest([kind, settings_of(params), prompt_model, plain(self.program), models, rows])[:16]
+        return digest([kind, settings_of(params), prompt_model, stable_form(self.program), models, rows])[:16]
 
-    def run(self, budget: Budget, folder: Path | None, num_threads: int) -> dict[str, Any]:
+    def run(self, budget: Budget, folder: Inheriting | None, num_threads: int) -> dict[str, Any]:
         """The cell's result. One that was finished before is read back; one that was cut short goes on."""
         if (result := stored_result(folder)) and result["stop_reason"] != "budget":
             return result
@@ -79,7 +80,7 @@ class Cell:
         compiled, result = self._compile(budget.less(testing), folder and folder / "compile")
         result["seconds"] = time.monotonic() - started
         left = budget.less(Tally(*result["spent"]), result["seconds"])
-        with Ledger(left, journal=Journal(folder and folder / f"test-{digest(plain(compiled))[:8]}")) as ledger:
+        with Ledger(left, journal=open_journal(folder and folder / f"test-{digest(stable_form(compiled))[:8]}")) as ledger:
             try:
                 if compiled is not None:
                     held_out = evaluate_on(ledger, compiled, self.trial.test, None, student.reader.field, num_threads)
@@ -91,16 +92,16 @@ class Cell:
             result["spent"] = Tally(*result["spent"]).plus(ledger.cost.total)
         result["gold"] = student.reader.gold
         if folder:
-            with replacing(folder / "result.json") as draft:
+            with replacing(Path(folder, "result.json")) as draft:
                 draft.write_text(json.dumps(result))
         return result
 
-    def _compile(self, budget: Budget, folder: Path | None) -> tuple[dspy.Module | None, dict[str, Any]]:
+    def _compile(self, budget: Budget, folder: Inheriting | None) -> tuple[dspy.Module | None, dict[str, Any]]:
         compiled, cost = self.program, Cost()
         extra: dict[str, Any] = {"stop_reason": "done"}
         if isinstance(self.teleprompter, Optimizer):
             ours = self.teleprompter
-            ours.budget = budget if isinstance(ours.budget, DefaultBudget) else budget.within(ours.budget)
+            ours.budget = budget.within(ours.budget)
             ours.run_dir = folder
             try:
                 compiled = ours.compile(self.program, trainset=self.trial.train)
@@ -112,14 +113,14 @@ class Cell:
             cost, scored = report.cost, sum(row["score"] is not None for row in report.candidate_rows)
             extra = {"stop_reason": report.stop_reason, "training_score": report.best_score, "prompts_scored": scored}
         elif self.teleprompter:
-            with Ledger(budget, journal=Journal(folder)) as ledger:
+            with Ledger(budget, journal=open_journal(folder)) as ledger:
                 compiled = compile_peer(self.teleprompter, self.program, self.trial.train, ledger)
                 cost, extra = ledger.cost, {"stop_reason": "budget" if ledger.stop else "done"}
         return compiled, {"compile": cost.list_total, "spent": cost.total, **extra}
 
 
-def stored_result(folder: Path | None) -> dict[str, Any]:
-    path = folder and folder / "result.json"
+def stored_result(folder: Inheriting | None) -> dict[str, Any]:
+    path = folder and Path(folder, "result.json")
     return json.loads(path.read_text()) if path and path.exists() else {}
 
 

@@ -10,15 +10,16 @@ from typing import TYPE_CHECKING, Any
 import dspy
 
 from ..errors import DataError
-from ..lms.budget import DEFAULT_BUDGET, Budget
+from ..fitting.intervals import Gain, paired_gain
+from ..lms.budget import Budget, with_defaults
 from ..lms.cost import Tally
+from ..lms.inheritance import Inheriting, format_1_runs
 from ..lms.threads import DEFAULT_THREADS
 from ..modules.classifier import Classifier
 from ..tasks.metrics import Scores
 from ..tasks.task import Task
 from .cells import CLASSIFIER_SETTINGS, Cell, stored_result
 from .holdout import trial
-from .intervals import Gain, paired_gain
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -69,8 +70,9 @@ def compare(
             own = {key: values for key, values in grid.items() if key in CLASSIFIER_SETTINGS or key in vars(each)}
             for values in itertools.product(*own.values()):
                 cells.append(Cell(name, each, dict(zip(own, values, strict=True)), seed, program, rows))
-    results, left = [], budget or DEFAULT_BUDGET
-    folders = [None if run_dir is None else Path(run_dir, cell.name) for cell in cells]
+    results, left = [], with_defaults(budget)
+    root = None if run_dir is None else Inheriting(Path(run_dir), format_1_runs(Path(run_dir)))
+    folders = [root and root / cell.name for cell in cells]
     earlier = [Tally(*stored_result(folder).get("spent", ())) for folder in folders]
     for index, (cell, folder) in enumerate(zip(cells, folders, strict=True)):
         # Baselines cost little, so they may use what they need. What later runs spent in an earlier sitting is gone.

@@ -1,5 +1,7 @@
 """From a task to the rows and the seed program of a fair trial."""
 
+import math
+from collections import Counter
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,24 +16,46 @@ from ..tasks.task import Task
 
 @dataclass(frozen=True)
 class Trial:
-    """`label_shares` come from all the rows that are not held out, by group if the task has groups."""
+    """
+    Attributes:
+        kept: All the rows that are not held out.
+        train: A few of those for each label.
+        label_shares: Of the kept rows, by group if the task has groups. None where rows were plainly picked label by
+            label, and so say nothing of traffic.
+    """
 
+    kept: list[dspy.Example]
     train: list[dspy.Example]
     test: list[dspy.Example]
-    label_shares: dict[str, Any]
+    label_shares: dict[str, Any] | None
 
 
 def trial(task: Task, per_label: int, test_rows: int, seed: int) -> Trial:
     if "group" not in task.examples[0]:
-        kept, test = hold_out(task.examples, test_rows, seed)
-        return Trial(split_per_label(kept, per_label, seed, keep_one=False)[0], test, label_shares(kept))
-    train, test, shares = [], [], {}
-    for name, group in task.by_group().items():
-        kept, held = hold_out(group.examples, -(-test_rows * len(group.examples) // len(task.examples)), seed)
-        train += split_per_label(kept, per_label, seed, keep_one=False)[0]
-        test += held
-        shares[name] = label_shares(kept)
-    return Trial(train, test, shares)
+        return _of_one_taxonomy(task.examples, per_label, test_rows, seed)
+    groups = {
+        name: _of_one_taxonomy(each.examples, per_label, math.ceil(test_rows * len(each.examples) / len(task.examples)), seed)
+        for name, each in task.by_group().items()
+    }
+    shares = {name: each.label_shares for name, each in groups.items() if each.label_shares}
+    return Trial(
+        kept=[row for each in groups.values() for row in each.kept],
+        train=[row for each in groups.values() for row in each.train],
+        test=[row for each in groups.values() for row in each.test],
+        label_shares=shares or None,
+    )
+
+
+def _of_one_taxonomy(rows: list[dspy.Example], per_label: int, test_rows: int, seed: int) -> Trial:
+    kept, test = hold_out(rows, test_rows, seed)
+    train = split_per_label(kept, per_label, seed, keep_one=False)[0]
+    return Trial(kept, train, test, None if _was_picked_by_label(rows) else label_shares(kept))
+
+
+def _was_picked_by_label(rows: list[dspy.Example]) -> bool:
+    """Whether most labels have about as many rows as the commonest, which real traffic hardly ever gives."""
+    counts = sorted(Counter(row.label for row in rows).values(), reverse=True)
+    return counts[len(counts) // 2] >= counts[0] - math.sqrt(counts[0]) / 2
 
 
 def seed_program(task: Task, instructions: str | None, **options: Any) -> Classifier | Router:

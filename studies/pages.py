@@ -15,8 +15,7 @@ from ..lms.cost import dollars
 from ..modules.evaluation import Evaluation
 from ..optimizers.search.report import Report
 from ..tasks.atomic import replacing
-from ..tasks.metrics import INVALID
-from .intervals import gain_between
+from ..tasks.metrics import INVALID, is_right
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -63,15 +62,15 @@ def _render(template: str, facts: dict[str, Any]) -> Page:
 def _compile_facts(report: Report) -> dict[str, Any]:
     from . import plots
 
-    before, after = report.held_out_before, report.held_out_after
+    after = report.held_out_after
     shown = after or report.evaluation
     scored = [] if report.groups else [row for row in report.candidate_rows if row["score"] is not None]
     scores, score_name = [row["score"] for row in scored], f"{report.scored_on} {report.metric}"
     charts = {}
     if scored:
         unit = "list_usd" if report.cost.list_usd else "list_tokens"
-        charts["Prompt length against score, with the frontier"] = plots.cost_against_score(
-            [row["length"] for row in scored], scores, "characters sent with every row", score_name
+        charts["Production cost against score, with the frontier"] = plots.cost_against_score(
+            [row["tokens_a_row"] for row in scored], scores, "tokens a row in production", score_name
         )
         spend = "dollars so far, at list price" if unit == "list_usd" else "tokens so far"
         charts["Score against spend"] = plots.cost_against_score(
@@ -80,17 +79,18 @@ def _compile_facts(report: Report) -> dict[str, Any]:
     review = None
     if shown and any(confidence := [each.get("confidence") or 0.0 for each in shown.predictions]):
         review = plots.precision_against_review(
-            confidence, [g == p for g, p in zip(shown.gold, shown.predicted, strict=True)]
+            confidence, list(map(is_right, shown.gold, shown.predicted))
         )
     return {
         "report": report,
-        "gain": before and after and gain_between(before, after),
+        "gain": report.gain,
         "charts": charts,
         "review": review,
         "bill": report.cost.by("model", "phase").to_dict("records"),
         "changes": _changes(report.seed_prompt, report.prompt),
         "lineage": _lineage(report),
         "shown": shown,
+        "recall_before": report.recall.before.to_dict(),
         "shown_kind": "held-out" if after else report.scored_on,
         "confusions": _confusions(shown) if shown else [],
     }
@@ -114,7 +114,7 @@ def _lineage(report: Report) -> list[dict[str, Any]]:
 def _confusions(evaluation: Evaluation) -> list[dict[str, Any]]:
     groups = defaultdict(list)
     for row, gold, predicted in zip(evaluation.rows, evaluation.gold, evaluation.predicted, strict=True):
-        if gold != predicted:
+        if not is_right(gold, predicted):
             groups[gold, predicted or INVALID].append(" | ".join(map(str, row.inputs().values())))
     commonest = sorted(groups.items(), key=lambda item: -len(item[1]))[:_CONFUSIONS]
     return [
@@ -130,7 +130,7 @@ def _comparison_facts(table: "pd.DataFrame") -> dict[str, Any]:
     rows = table.to_dict("records")
     for row in rows:
         chosen = [
-            f"{name}={format(row[name], 'g' * isinstance(row[name], float))}"
+            f"{name}={format(row[name], 'g' if isinstance(row[name], float) else '')}"
             for name in settings
             if not _is_missing(row[name])
         ]

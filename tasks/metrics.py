@@ -21,6 +21,16 @@ INVALID = "(invalid)"
 Floats = NDArray[np.float64]
 
 
+def is_right(gold: str, predicted: str | None) -> bool:
+    return gold == predicted
+
+
+def shares_of(labels: Sequence[str], label_shares: Mapping[str, float]) -> Floats:
+    """The given share of each label, however it is spelled; 0 where none is given."""
+    shares = {fold(tidy_label(label)): share for label, share in label_shares.items()}
+    return np.array([shares.get(fold(label), 0.0) for label in labels], dtype=float)
+
+
 def row_weights(gold: Sequence[str], label_shares: Mapping[str, float] | None) -> Floats:
     """Weights under which the rows' labels have the given shares; all 1 without shares."""
     if label_shares is None:
@@ -126,7 +136,7 @@ class Scores:
         labels = Confusions(self.gold, self.predicted).labels
         answers = [INVALID if label is None else label for label in self.predicted]
         counts = pd.Series(Counter(zip(self.gold, answers, strict=True))).unstack(fill_value=0)
-        counts = counts.reindex(index=labels, columns=labels + [INVALID] * bool(self.invalid), fill_value=0)
+        counts = counts.reindex(index=labels, columns=[*labels, INVALID] if self.invalid else labels, fill_value=0)
         return counts.rename_axis(index="gold", columns="predicted")
 
     def __repr__(self) -> str:

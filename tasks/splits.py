@@ -10,9 +10,17 @@ from ..errors import check_count
 from .labels import fold
 
 
+def input_names(example: dspy.Example) -> list[str]:
+    """The fields that are its inputs; none if it was never told."""
+    try:
+        return list(example.inputs().keys())
+    except ValueError:
+        return []
+
+
 def input_key(example: dspy.Example) -> str:
     """Equal for rows whose inputs differ only in case, spacing or Unicode form."""
-    return "\x1f".join(fold(str(example[name])) for name in sorted(example._input_keys) if name in example)
+    return "\x1f".join(fold(str(example[name])) for name in sorted(input_names(example)))
 
 
 def row_number(example: dspy.Example, index: int) -> int:
@@ -67,6 +75,19 @@ def stratified_order(labels: Sequence[str], rng: random.Random) -> list[int]:
         for rank, index in enumerate(members):
             places[index] = (rank + rng.random()) / len(members)
     return sorted(places, key=places.__getitem__)
+
+
+def spread_over_labels(labels: Sequence[str], most: int, rng: random.Random, at_least: int = 0) -> list[int]:
+    """The indices, in order, of `most` random rows that are as evenly spread over the labels as they can be.
+
+    A label keeps `at_least` of its rows, even if that makes more.
+    """
+    seen, turns = Counter[str](), {}
+    for index in rng.sample(range(len(labels)), len(labels)):
+        turns[index] = seen[labels[index]]
+        seen[labels[index]] += 1
+    ranked = sorted(turns, key=turns.__getitem__)
+    return sorted(index for place, index in enumerate(ranked) if place < most or turns[index] < at_least)
 
 
 def hold_out(examples: Sequence[dspy.Example], most: int, seed: int) -> tuple[list[dspy.Example], list[dspy.Example]]:

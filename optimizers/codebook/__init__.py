@@ -1,1 +1,10 @@
-"""What the steps of `CodebookSearch` draft, and the judge of whether a draft pays."""
+"""The steps of `CodebookSearch`."""
+
+from .definitions import Definitions
+from .examples import FixedExamples
+from .framing import Framing
+from .nearest import NearestExamples
+from .rules import Rules
+from .step import Calibration, Step
+
+__all__ = ["Calibration", "Definitions", "FixedExamples", "Framing", "NearestExamples", "Rules", "Step"]

@@ -1,21 +1,26 @@
-"""Drafting a short definition for each label that has none."""
+"""The step that drafts a short definition for each label that has none."""
 
+import math
 import re
 from collections import Counter
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import dspy
 
-from ...modules.answers import AnswerReader
-from ...modules.codebook import Codebook
+from ...modules.evidence.answers import AnswerReader
+from ...modules.questions.codebook import Codebook
 from ..search.candidate import Candidate
+from ..search.estimate import Work
 from ..search.run import Run
-from .examples import rows_by_label
+from ..search.setup import Setup
+from .examples import rows_by_label, with_codebook
+from .step import Limits, Search, Step
 
-LABELS_A_CALL = 12
+LABELS_A_CALL, _LABELS_A_SECOND_CALL = 12, 3
 ROWS_SHOWN = 2
 SHOWN_CHARS = 160
 MAX_CHARS = 200
+_USUAL_BYTES, _DIRECTIONS_BYTES = 90, 500
 
 
 class Define(dspy.Signature):
@@ -28,18 +33,47 @@ class Define(dspy.Signature):
     definitions: str = dspy.OutputField(desc="the definitions")
 
 
-def draft(run: Run, current: Candidate) -> tuple[Codebook, set[int]] | None:
-    """The codebook with drafted definitions, and the rows that they were written from. The user's own are kept."""
-    book = current.parts[run.target].codebook
-    assert book is not None
-    shown = {label: rows[: min(ROWS_SHOWN, len(rows) // 2)] for label, rows in rows_by_label(run).items()}
+@dataclass(frozen=True)
+class Definitions(Step):
+    """Drafts them a dozen at a time, with labels that are confused side by side. The user's own are kept."""
+
+    name = "definitions"
+
+    def run(self, search: Search) -> None:
+        sizes = search.run.setup.sizes
+        growth, calls = sizes.labels * _USUAL_BYTES, 1 + sizes.labels // LABELS_A_CALL
+        drafting = sizes.proposal(_listing_bytes(search.run.setup, sizes.labels), growth)._replace(calls=calls)
+        if not search.material.has_fixed_meanings or not search.can_pay(growth=growth, besides=drafting):
+            return
+        if drafted := _draft(search, search.judge.winner):
+            search.judge.consider(with_codebook(search, self.name, drafted[0]), written_from=drafted[1])
+
+    def work(self, setup: Setup, limits: Limits) -> tuple[Work, Work]:
+        labels = setup.sizes.labels
+        at_once = min(labels, LABELS_A_CALL)
+        calls = math.ceil(labels / LABELS_A_CALL)
+        asked, written = _listing_bytes(setup, at_once), at_once * _USUAL_BYTES
+        growth = min(labels * MAX_CHARS, max(limits.prompt_bytes, labels * _USUAL_BYTES))
+        return Work(0), Work(setup.choosing_share, calls + labels / _LABELS_A_SECOND_CALL, growth, asked, written)
+
+
+def _listing_bytes(setup: Setup, labels: int) -> float:
+    sizes = setup.sizes
+    a_label = sizes.label_bytes / sizes.labels + ROWS_SHOWN * min(sizes.row_bytes, SHOWN_CHARS)
+    return _DIRECTIONS_BYTES + labels * a_label
+
+
+def _draft(search: Search, current: Candidate) -> tuple[Codebook, set[int]] | None:
+    """The codebook with drafted definitions, and the rows that they were written from."""
+    run, book = search.run, search.codebook(current)
+    shown = {label: rows[: min(ROWS_SHOWN, len(rows) // 2)] for label, rows in rows_by_label(search).items()}
     known = dict(zip(book.labels, book.definitions, strict=True))
     drafts: dict[str, str] = {}
     # A strong model defines a whole group in one call. What a weak one skips or garbles is asked again in threes.
-    for size in (LABELS_A_CALL, 3):
+    for size in (LABELS_A_CALL, _LABELS_A_SECOND_CALL):
         wanted = [label for label in _neighbours_together(run, current) if not known[label] and label not in drafts]
         wanted = [label for label in wanted if label != book.catch_all]
-        calls = -(-len(wanted) // size)
+        calls = math.ceil(len(wanted) / size)
         groups = [wanted[i * len(wanted) // calls : (i + 1) * len(wanted) // calls] for i in range(calls)]
         requests = [
             {"task": run.text(current), "labels_with_examples": _listing(run, group, shown)} for group in groups
@@ -55,14 +89,14 @@ def draft(run: Run, current: Candidate) -> tuple[Codebook, set[int]] | None:
 
 def _listing(run: Run, labels: list[str], shown: dict[str, list[int]]) -> str:
     return "\n".join(
-        f"- {label}" + "".join(f'\n  e.g. "{run.student.show(row, SHOWN_CHARS)}"' for row in shown.get(label, []))
+        f"- {label}" + "".join(f'\n  e.g. "{run.setup.student.show(row, SHOWN_CHARS)}"' for row in shown.get(label, []))
         for label in labels
     )
 
 
 def _neighbours_together(run: Run, current: Candidate) -> list[str]:
     """The labels, each followed where possible by the one that it is most often confused with."""
-    confused: dict[str, Counter[str]] = {label: Counter() for label in run.student.reader.labels}
+    confused: dict[str, Counter[str]] = {label: Counter() for label in run.setup.student.reader.labels}
     for row, answer in sorted(run.board.answers[current].items()):
         if answer.label and answer.label != (gold := run.board.gold[row]):
             confused[gold][answer.label] += 1

@@ -1,73 +1,89 @@
-"""Deciding whether a change to the codebook pays, by paired comparison on rows that it was not written from."""
+"""Choosing the cheapest candidate that is as good as any, by paired comparison on the same rows."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 
 import numpy as np
 
-from ..calibrate import log_probabilities
-from ..search.candidate import Candidate
-from ..search.fitting import Recipe
+from ...fitting.arrays import Floats
+from ..calibration.fitter import Fitter
+from ..search.candidate import Answer, Candidate
+from ..search.production import row_bill
 from ..search.run import Run
 
-_RECIPE = Recipe(penalty=0.5, mix_penalty=0.5)
-_FEWEST_ROWS = 10
+_STANDARD_ERRORS = 1.645
+"""A gain of this many is reached by chance one time in twenty."""
+_LEAST_GAIN = 0.01
+"""In the metric. With many rows, a smaller one could be beyond noise and still not worth a dearer prompt."""
+_SAME_PRICE = 0.95
+"""A later candidate counts as cheaper only below this part of an earlier one's bill."""
 
 
 class Judge:
     """A row's merit is the gold label's probability, or without probabilities 1 if it is right and 0 if not.
 
-    The probability is taken after cross-validated calibration, so that a change gets no credit for what calibration
-    would fix for nothing. Its logarithm would let one mislabelled row outweigh ten others.
+    With a fitter it is taken after cross-validated calibration, so that a prompt gets no credit for what the head
+    would mend for nothing. Its logarithm would let one mislabelled row outweigh ten others.
     """
 
-    def __init__(self, run: Run) -> None:
-        self._run = run
-        self._merits: dict[Candidate, dict[int, float]] = {}
+    def __init__(self, run: Run, fitter: Fitter | None) -> None:
+        self._run, self._fitter = run, fitter
+        self._contenders = [run.seed]
+        self._written_from: dict[Candidate, set[int]] = {run.seed: set()}
+        self.winner = run.seed
 
-    def merits(self, candidate: Candidate) -> dict[int, float]:
-        if candidate not in self._merits:
-            board = self._run.board
-            if len(log_probabilities(self._run, self._run.seed)[0]) < max(_FEWEST_ROWS, len(board.rows) / 2):
-                merits = {row: self._credit(candidate, row) for row in board.rows}
-            else:
-                merits = dict.fromkeys(board.rows, 0.0)
-                rows, logs, gold = log_probabilities(self._run, candidate)
-                if len(rows) >= _FEWEST_ROWS:
-                    fitted = _RECIPE.cross_validate(logs, gold)[np.arange(len(gold)), gold]
-                    merits.update(zip(rows, np.exp(fitted).tolist(), strict=True))
-            self._merits[candidate] = merits
-        return self._merits[candidate]
-
-    def _credit(self, candidate: Candidate, row: int) -> float:
-        return float(self._run.board.answers[candidate][row].label == self._run.board.gold[row])
-
-    def glance(self, candidate: Candidate, rows: Sequence[int]) -> float:
-        """The mean probability of the gold label on a few rows: a cheap sign of whether the rest are worth asking."""
-        board = self._run.board
-        board.play([candidate], rows)
-        chances = []
-        for row in board.answered(candidate, rows):
-            table = board.answers[candidate][row].prediction.get("probabilities")
-            chances.append(table.get(board.gold[row], 0.0) if table else self._credit(candidate, row))
-        return float(np.mean(chances)) if chances and not candidate.problem else 0.0
-
-    def better(
-        self, current: Candidate, challenger: Candidate, *, sureness: float, written_from: Collection[int] = ()
-    ) -> Candidate:
-        """The challenger if its mean gain is above `sureness` standard errors; otherwise `current`."""
+    def consider(self, challenger: Candidate, written_from: Collection[int] = ()) -> None:
+        """Score it, and choose the winner anew. The rows that it was written from do not judge it."""
         board = self._run.board
         board.play([challenger])
-        rows = [row for row in board.rows if row not in written_from]
-        if board.score(challenger) is None or len(rows) < 2:
-            return current
-        new, old = self.merits(challenger), self.merits(current)
-        gains = np.array([new[row] - old[row] for row in rows]) * board.metric.weights(
-            [board.gold[row] for row in rows]
-        )
-        error = gains.std(ddof=1) / len(rows) ** 0.5
-        is_better = gains.mean() > max(sureness * error, 1e-9)
-        verdict = "kept" if is_better else "not kept"
-        self._run.note(
-            challenger.origin, f"{verdict}: gain {gains.mean():+.3f} ± {error:.3f} on {len(rows)} rows", challenger
-        )
-        return challenger if is_better else current
+        if board.score(challenger) is None:
+            return
+        self._written_from[challenger] = {*written_from, *self._written_from.get(challenger.parent or challenger, ())}
+        self._contenders.append(challenger)
+        before = self.winner
+        unbeaten = [one for one in self._contenders if not any(self._beats(other, one) for other in self._contenders)]
+        self.winner = self._cheapest(unbeaten or [before])
+        gain, error = self._gain(challenger, before)
+        verdict = "kept" if self.winner is challenger else "not kept"
+        bill = row_bill(self._run, challenger)
+        self._run.note(challenger.origin, f"{verdict}: gain {gain:+.3f} ± {error:.3f}, at {bill}", challenger)
+
+    def mean_merit(self, candidate: Candidate, rows: Sequence[int]) -> float:
+        """Uncalibrated, on a few rows: a cheap sign of whether the rest are worth asking."""
+        board = self._run.board
+        board.play([candidate], rows)
+        rows = board.answered(candidate, rows)
+        return float(self._merits(board.answers[candidate], rows).mean()) if rows and not candidate.problem else 0.0
+
+    def _cheapest(self, candidates: list[Candidate]) -> Candidate:
+        bills = [row_bill(self._run, each) for each in candidates]
+        prices = [(bill.usd_per_1000 or bill.tokens) if bill else 0.0 for bill in bills]
+        return next(each for each, price in zip(candidates, prices, strict=True) if _SAME_PRICE * price <= min(prices))
+
+    def _answers(self, candidate: Candidate) -> Mapping[int, Answer]:
+        fitted = self._fitter and self._fitter.fit(candidate)
+        return fitted.answers if fitted else self._run.board.answers[candidate]
+
+    def _merits(self, answers: Mapping[int, Answer], rows: Sequence[int]) -> Floats:
+        merits = []
+        for row in rows:
+            gold, answer = self._run.board.gold[row], answers[row]
+            chances = answer.prediction.get("probabilities") or {answer.label: 1.0}
+            merits.append(chances.get(gold, 0.0))
+        return np.array(merits)
+
+    def _gain(self, one: Candidate, other: Candidate) -> tuple[float, float]:
+        """The mean gain in merit of `one` over `other`, and its standard error."""
+        board, seen = self._run.board, self._written_from[one] | self._written_from[other]
+        rows = [row for row in board.rows if row not in seen]
+        if len(rows) < 2:
+            return 0.0, 0.0
+        gains = self._merits(self._answers(one), rows) - self._merits(self._answers(other), rows)
+        gains *= board.metric.weights([board.gold[row] for row in rows])
+        return float(gains.mean()), float(gains.std(ddof=1) / len(rows) ** 0.5)
+
+    def _beats(self, one: Candidate, other: Candidate) -> bool:
+        gain, error = self._gain(one, other)
+        if gain <= _STANDARD_ERRORS * error:
+            return False
+        score_of = self._run.board.score_of
+        return score_of(self._answers(one)) - score_of(self._answers(other)) >= _LEAST_GAIN

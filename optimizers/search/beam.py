@@ -39,7 +39,7 @@ class BeamSearch(Rewriter):
         beam = [run.seed]
         for _ in run.rounds(self.depth):
             new = self.propose(run, beam)
-            if run.stop_reason != "done":
+            if run.has_stopped:
                 return
             beam = run.select(selector, new, beam if self.parents_compete else [], BEAM) or beam
 
@@ -47,7 +47,7 @@ class BeamSearch(Rewriter):
         sizes, most = setup.sizes, self.depth * self.breadth
         scored = most / 2 if self.selector == "full" else 1 + most / 12
         longest = min(setup.max_chars or 6000, 4 * setup.reply_tokens)
-        share = len(setup.choosing) / sizes.rows
+        share = setup.choosing_share
         return (
             Work((1 + scored) * share, most, 0, 250, 30),
             Work((1 + most) * share, most, longest / 2, 800 + sizes.label_bytes + BEAM * longest / 2, longest * 0.75),

@@ -1,31 +1,50 @@
 """Candidates, as plain data."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from itertools import chain
+from typing import Self
 
 import dspy
 
 from ...lms.cost import Tally
-from ...modules.calibration import Calibration
-from ...modules.codebook import Codebook
+from ...modules.decision.calibration import Calibration
+from ...modules.questions.codebook import Codebook
+from ...modules.questions.nearest import Nearest
 
 
 @dataclass(frozen=True)
-class Part:
-    """What a candidate sets on one predictor. All but the instructions is for a `Classifier` only.
+class ShownRows:
+    """Training rows to show after the student's own demos.
 
     Attributes:
-        examples: Training rows to show after the student's own demos, by index, in layers.
+        layers: Their indices, in layers of one a label.
         stand_ins: For each layer, the rows shown in its place while its own are scored, so that none sees itself.
             They have the same labels in the same order, since a model leans towards the labels that it saw last.
-        clip: The most characters of each example's text to show; None for all.
+        clip: The most characters of each one's text to show; None for all.
     """
+
+    layers: tuple[tuple[int, ...], ...] = ()
+    stand_ins: tuple[tuple[int, ...], ...] = ()
+    clip: int | None = None
+
+    @property
+    def rows(self) -> list[int]:
+        return list(chain(*self.layers))
+
+    def hiding(self, row: int) -> Self:
+        pairs = zip(self.layers, self.stand_ins, strict=True)
+        return replace(self, layers=tuple(others if row in own else own for own, others in pairs))
+
+
+@dataclass(frozen=True)
+class PredictorState:
+    """What a candidate sets on one predictor. All but the instructions is for a `Classifier` only."""
 
     instructions: str
     codebook: Codebook | None = None
-    examples: tuple[tuple[int, ...], ...] = ()
-    stand_ins: tuple[tuple[int, ...], ...] = ()
-    calibration: Calibration | None = field(default=None, hash=False)
-    clip: int | None = None
+    examples: ShownRows = field(default_factory=ShownRows)
+    nearest: Nearest | None = None
+    calibration: Calibration | None = None
 
 
 @dataclass(eq=False)
@@ -33,7 +52,7 @@ class Candidate:
     """One version of the student. `problem` says why it was never scored, or was taken out of the running."""
 
     id: int
-    parts: tuple[Part, ...]
+    states: tuple[PredictorState, ...]
     parent: "Candidate | None" = None
     round: int = 0
     origin: str = "seed"
@@ -44,9 +63,16 @@ class Candidate:
 
 @dataclass(frozen=True)
 class Answer:
-    """A candidate's answer to one row. `credit` is the value of a per-row metric, and `error` marks a failed call."""
+    """A candidate's answer to one row.
+
+    Attributes:
+        credit: The value of a per-row metric.
+        error: Marks a failed call.
+        bill: What the answer costs in production.
+    """
 
     label: str | None
     prediction: dspy.Prediction = None
     credit: float = 0.0
     error: str | None = None
+    bill: Tally = field(default_factory=Tally)

@@ -1,5 +1,6 @@
 """What a compile is likely to cost, worked out without calling a model."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -14,6 +15,9 @@ from .student import Student
 
 LOW, TYPICAL, HIGH = 5.5, 4.0, 2.8
 """Bytes a token."""
+EXAMPLE_BYTES = 15
+"""Around an example's text and label."""
+_ANSWER_BYTES, _OTHER_OUTPUT_TOKENS, _TEMPLATE_BYTES = 16, 600, 200
 
 
 class Work(NamedTuple):
@@ -25,6 +29,17 @@ class Work(NamedTuple):
     growth: float = 0
     proposal_input: float = 0
     proposal_output: float = 0
+
+    @classmethod
+    def sum(cls, works: Sequence["Work"]) -> "Work":
+        passes, proposals = sum(each.passes for each in works), sum(each.proposals for each in works)
+        return cls(
+            passes,
+            proposals,
+            sum(each.passes * each.growth for each in works) / (passes or 1),
+            sum(each.proposals * each.proposal_input for each in works) / (proposals or 1),
+            sum(each.proposals * each.proposal_output for each in works) / (proposals or 1),
+        )
 
 
 @dataclass(frozen=True, repr=False)
@@ -56,17 +71,16 @@ class Sizes:
         self.rows, self.labels = len(student.rows), len(student.reader.labels)
         self.row_bytes = sum(len(str(v).encode()) for row in student.rows for v in row.inputs().values()) / self.rows
         self.label_bytes = sum(len(label.encode()) + 3 for label in student.reader.labels)
-        self.seed_bytes = max(len(part.instructions.encode()) for part in student.parts)
-        self._fixed = [_fixed_bytes(predictor) for predictor in student.predictors]
+        self.seed_bytes = max(len(state.instructions.encode()) for state in student.states)
+        self._fixed = [_fixed_bytes(predictor, self.row_bytes) for predictor in student.predictors]
 
     def row(self, growth: float = 0, per_token: float = TYPICAL) -> Tally:
         """One row through every predictor."""
         total = Tally()
         for predictor, lm, fixed in zip(self._student.predictors, self._student.lms, self._fixed, strict=True):
-            reply = (
-                16 + self.label_bytes / self.labels + 2400 / per_token * (len(predictor.signature.output_fields) - 1)
-            )
-            unseen = (200 + self.label_bytes) * (per_token == HIGH)  # a chat template and a billed schema
+            others = len(predictor.signature.output_fields) - 1
+            reply = _ANSWER_BYTES + self.label_bytes / self.labels + _OTHER_OUTPUT_TOKENS * TYPICAL / per_token * others
+            unseen = _TEMPLATE_BYTES + self.label_bytes if per_token == HIGH else 0  # with a schema that is billed
             total = total.plus(_call(lm, (fixed + growth + self.row_bytes + unseen) / per_token, reply / per_token))
         return total
 
@@ -83,9 +97,18 @@ def _call(lm: dspy.BaseLM, read: float, written: float) -> Tally:
     return Tally.of(Usage(input_tokens=round(read), output_tokens=round(written)), endpoint_behind(lm).price)
 
 
-def _fixed_bytes(predictor: dspy.Predict) -> int:
+def _chosen_bytes(classifier: Classifier, row_bytes: float) -> float:
+    """About what a row's shortlist and nearest examples add."""
+    nearest = classifier.nearest
+    if nearest is None:
+        return 0
+    a_label = sum(map(len, classifier.labels)) / len(classifier.labels) + 3
+    return (nearest.shortlist or 0) * a_label + nearest.count * (min(row_bytes, nearest.clip) + a_label + EXAMPLE_BYTES)
+
+
+def _fixed_bytes(predictor: dspy.Predict, row_bytes: float) -> float:
     if isinstance(predictor, Classifier):
-        return len(predictor.prompt.encode())
+        return len(predictor.prompt.encode()) + _chosen_bytes(predictor, row_bytes)
     adapter = dspy.settings.adapter or dspy.XMLAdapter()
     prompt = adapter.format(predictor.signature, predictor.demos, {})
     return len("".join([str(prompt.system or ""), *(message.text or "" for message in prompt.messages)]).encode())

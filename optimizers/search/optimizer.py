@@ -1,6 +1,7 @@
 """The base of every teleprompter: checks, budget, journal, progress and report around one `search` method."""
 
 import os
+import random
 import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
@@ -12,30 +13,38 @@ import dspy
 from dspy.teleprompt import Teleprompter
 
 from ...errors import BudgetError, DataError, check_count
-from ...lms.budget import DEFAULT_BUDGET, Budget, Stopped, check_budget
+from ...lms.budget import Budget, Stopped, check_budget, with_defaults
 from ...lms.cost import Tally, dollars
-from ...lms.journal import Journal, digest
+from ...lms.inheritance import open_journal
+from ...lms.journal import digest
 from ...lms.ledger import Ledger
 from ...lms.progress import progress_bar
 from ...lms.threads import DEFAULT_THREADS
 from ...lms.tracked import require_lm
-from ...modules.classifier import Classifier
-from ...modules.evaluation import evaluate_on
-from ...modules.programs import LabelReader, ledger_context
+from ...modules.bulk import BulkPredictions
+from ...modules.programs import LabelReader, clone, ledger_context
 from ...modules.router import Router
 from ...tasks.splits import numbered
 from .allowance import Allowance
+from .candidate import Candidate
 from .estimate import HIGH, LOW, TYPICAL, Estimate, Sizes, Work
 from .groups import rows_by_group
 from .guards import default_length_limit
+from .held_out import tested
 from .identity import facts
 from .metric import Metric, MetricLike, check_metric
+from .record import Record
 from .reporting import report_of, report_of_groups
 from .run import Run
+from .scoring import Scoring
 from .setup import Setup
 from .student import Student, check_student
+from .writer import Writer
 
 Rows = Sequence[dspy.Example]
+
+_UNGUARDED_REPLY_TOKENS = 4096
+_UNGUARDED_CHARS = 4000
 
 
 class CompileWarning(UserWarning):
@@ -50,7 +59,7 @@ class Optimizer(Teleprompter, ABC):
         metric: "weighted_f1", "macro_f1", "accuracy", a function of all gold and predicted labels, or a DSPy
             per-row metric.
         label_shares: How common each label is in real traffic. For a `Router` it may be given by group.
-        budget: The caps. By default 20,000 calls and, where prices are known, $5.
+        budget: The caps. Unless it sets them, 20,000 calls and, where prices are known, $5.
         seed: Fixes every random choice.
         num_threads: How many calls may be in flight.
         run_dir: A folder that lets a killed or capped run go on without paying again.
@@ -78,7 +87,7 @@ class Optimizer(Teleprompter, ABC):
         self.prompt_model = prompt_model and require_lm(prompt_model)
         self.metric = check_metric(metric)
         self.label_shares = None if label_shares is None else dict(label_shares)
-        self.budget = DEFAULT_BUDGET if (caps := check_budget(budget)) == Budget() else caps
+        self.budget = check_budget(budget)
         self.seed = check_count("seed", seed, 0)
         self.num_threads = check_count("num_threads", num_threads)
         self.run_dir = run_dir
@@ -93,6 +102,14 @@ class Optimizer(Teleprompter, ABC):
         """The least and the most that `search` is likely to do, for `estimate`."""
         raise NotImplementedError(f"{type(self).__name__} does not say how much work it does")
 
+    def other_cost(self, setup: Setup) -> Tally:
+        """What `search` pays to neither the task model nor the prompt model, for `estimate`."""
+        return Tally()
+
+    def rows_to_ask(self, student: Student, rows: range) -> Sequence[int]:
+        """Which of these rows the models may be asked about."""
+        return rows
+
     def prepare(self, student: dspy.Module) -> dspy.Module:
         """The program to start from. A method may return a changed copy, or refuse the student."""
         return student
@@ -106,45 +123,50 @@ class Optimizer(Teleprompter, ABC):
     ) -> Any:
         """A copy of `student` with the best prompt found, and its `.report`.
 
-        Candidates are chosen on `valset` if there is one. `testset` is seen by no choice: the student and the
-        result are scored on it at the end, within the budget. `teacher` is accepted for DSPy's sake and not used.
+        Candidates are chosen on `valset` if there is one. `testset` is seen by no choice among them: the student and
+        the result are scored on it at the end, within the budget, and a result that is clearly worse is not returned.
+        `teacher` is accepted for DSPy's sake and not used.
         """
-        setups = self._setups(student, trainset, valset)
+        setups, budget = self._setups(student, trainset, valset), with_defaults(self.budget)
         testing = _testing_cost(setups, len(testset), 1, TYPICAL)
-        self._check_budget(list(setups.values()), testing)
+        self._check_budget(budget, list(setups.values()), testing)
         if testset:
             LabelReader(student, testset, self.label_field)
-        identity = self._facts(setups) if self.run_dir else None
-        with Ledger(self.budget, journal=Journal(self.run_dir, identity)) as ledger, ledger_context(ledger):
+        identity = facts(self, list(setups.values())) if self.run_dir else None
+        with Ledger(budget, journal=open_journal(self.run_dir, identity)) as ledger, ledger_context(ledger):
+            earlier_calls = ledger.cost.calls
             programs = {
                 name: self._run(setup, ledger, Allowance(ledger, len(setups) - index, testing))
                 for index, (name, setup) in enumerate(setups.items())
             }
-            compiled = programs[""] if "" in programs else Router(programs)
-            if isinstance(compiled, Router):
-                compiled.report = report_of_groups({name: each.report for name, each in programs.items()})
-            if self.run_dir and isinstance(compiled, Classifier | Router):
-                compiled.save(Path(self.run_dir, "best.json"))
-            tested = self._test(student, compiled, testset, ledger) if testset else {}
-            compiled.report = replace(compiled.report, cost=ledger.cost, seconds=ledger.seconds, **tested)
+            compiled = programs[""] if "" in programs else _router_of(programs)
+            # A sitting that ended before it caught up with the last one has nothing better to leave.
+            if compiled.report.is_finished or ledger.cost.calls > earlier_calls:
+                self._keep(compiled, "best.json")
+            if testset:
+                compiled = self._test(student, compiled, testset, ledger)
+            compiled.report = replace(compiled.report, cost=ledger.cost, seconds=ledger.seconds)
         for warning in compiled.report.warnings:
             warnings.warn(warning, CompileWarning, stacklevel=3)
         return compiled
 
-    def _test(self, student: dspy.Module, compiled: dspy.Module, rows: Rows, ledger: Ledger) -> dict[str, Any]:
-        """The report's fields for the held-out rows."""
-        ledger.phase, ledger.round = "evaluate", 0
+    def _keep(self, program: dspy.Module, name: str) -> None:
+        if self.run_dir and isinstance(program, BulkPredictions):
+            program.save(Path(self.run_dir, name))  # type: ignore[attr-defined]
+
+    def _test(self, student: dspy.Module, compiled: dspy.Module, rows: Rows, ledger: Ledger) -> dspy.Module:
         options: Any = {"label_field": self.label_field, "num_threads": self.num_threads, "progress": self.progress}
-        fields: dict[str, Any] = {}
-        try:
-            fields["held_out_after"] = evaluate_on(ledger, compiled, rows, **options)
-            fields["held_out_before"] = evaluate_on(ledger, student, rows, **options)
-        except Stopped as stop:
-            fields["warnings"] = [*compiled.report.warnings, f"the held-out rows were not all scored: {stop}"]
-            fields["stop_reason"] = stop.reason
-        except KeyboardInterrupt:
-            fields["stop_reason"] = "interrupted"
-        return fields
+        report = tested(student, compiled, rows, ledger, **options)
+        result = compiled
+        if report.rejected:
+            result = clone(student)
+            for kept, rejected in zip(result.predictors(), compiled.predictors(), strict=True):
+                if precision := getattr(rejected, "precision", None):
+                    kept.precision = precision
+            self._keep(compiled, "rejected.json")
+            self._keep(result, "best.json")
+        result.report = report
+        return result
 
     def estimate(self, student: Any, *, trainset: Rows, valset: Rows | None = None, testset: Rows = ()) -> Estimate:
         """A range for the calls, tokens and dollars of `compile`. No model is called."""
@@ -152,18 +174,13 @@ class Optimizer(Teleprompter, ABC):
         low, high = _testing_cost(setups, len(testset), 0, LOW), _testing_cost(setups, len(testset), 2, HIGH)
         for setup in setups.values():
             least, most = self.work(setup)
-            low, high = low.plus(setup.sizes.of(least, LOW)), high.plus(setup.sizes.of(most, HIGH))
-        return Estimate.between(low, high, self.budget)
+            low = low.plus(setup.sizes.of(least, LOW))
+            high = high.plus(setup.sizes.of(most, HIGH)).plus(self.other_cost(setup))
+        return Estimate.between(low, high, with_defaults(self.budget))
 
     def run_name(self, student: Any, *, trainset: Rows, valset: Rows | None = None) -> str:
         """A folder name that is the same for two compiles only if one may resume the other."""
-        return digest(self._facts(self._setups(student, trainset, valset)))[:12]
-
-    def _facts(self, setups: dict[str, Setup]) -> dict[str, Any]:
-        return facts(type(self).__name__, self._settings(), list(setups.values()))
-
-    def _settings(self) -> dict[str, Any]:
-        return dict(self.get_params())
+        return digest(facts(self, list(self._setups(student, trainset, valset).values())))[:12]
 
     def _setups(self, student: Any, trainset: Rows, valset: Rows | None) -> dict[str, Setup]:
         """One for each group of a router; otherwise a single one under the name ""."""
@@ -190,28 +207,31 @@ class Optimizer(Teleprompter, ABC):
         sizes = Sizes(student, require_lm(prompt_model))
         max_chars = self.max_chars or default_length_limit(sizes.seed_bytes, sizes.labels)
         own_limit = prompt_model.kwargs.get("max_tokens") or prompt_model.kwargs.get("max_completion_tokens")
-        train = range(len(trainset))
+        train = self.rows_to_ask(student, range(len(trainset)))
         return Setup(
             student=student,
+            training_rows=len(trainset),
             train=train,
-            choosing=range(len(trainset), len(student.rows)) or train,
+            choosing=self.rows_to_ask(student, range(len(trainset), len(student.rows))) if valset else train,
             metric=Metric(self.metric, student.reader.gold, label_shares),
             prompt_model=prompt_model,
             sizes=sizes,
             seed=self.seed,
             threads=self.num_threads,
             max_chars=max_chars if self.guards else None,
-            reply_tokens=own_limit or (max_chars // 3 if self.guards else 4096),
+            reply_tokens=own_limit or (max_chars // 3 if self.guards else _UNGUARDED_REPLY_TOKENS),
             warnings=tuple(notices),
         )
 
-    def _check_budget(self, setups: list[Setup], needed: Tally) -> None:
+    def _check_budget(self, budget: Budget, setups: list[Setup], needed: Tally) -> None:
         for setup in setups:
-            for lm in [*setup.student.lms, *[setup.prompt_model] * bool(self.least_work.proposals)]:
-                self.budget.check_priced(lm)
-            passes = self.least_work.passes * len(setup.choosing) / len(setup.student.rows)
+            for lm in setup.student.lms:
+                budget.check_priced(lm)
+            if self.least_work.proposals:
+                budget.check_priced(setup.prompt_model)
+            passes = self.least_work.passes * setup.choosing_share
             needed = needed.plus(setup.sizes.of(self.least_work._replace(passes=passes), TYPICAL))
-        if cap := self.budget.exceeded_by(needed) or ("seconds=0" if self.budget.seconds == 0 else None):
+        if cap := budget.exceeded_by(needed) or ("seconds=0" if budget.seconds == 0 else None):
             money = f", {dollars(needed.usd)}" if needed.usd else ""
             raise BudgetError(
                 f"the budget ({cap}) is too small: the least useful run takes about {needed.calls:,} calls, "
@@ -219,34 +239,45 @@ class Optimizer(Teleprompter, ABC):
             )
 
     def _run(self, setup: Setup, ledger: Ledger, allowance: Allowance) -> dspy.Module:
-        before, run = ledger.cost, None
+        before, record, rng = ledger.cost, Record([Candidate(0, setup.student.states)]), random.Random(setup.seed)
+        scoring = None
 
         def status() -> str:
-            best = run and run.best_so_far
-            return f"round {run.round if run else 0}, " + (
-                "" if best is None else f"best {setup.metric.name} {best:.3f}, "
-            )
+            best = scoring and scoring.best_so_far
+            return f"round {record.round}, " + ("" if best is None else f"best {setup.metric.name} {best:.3f}, ")
 
         with progress_bar(ledger, None, "rows", self.progress, status) as bar:
-            run = Run(setup, ledger, allowance, bar)
+            scoring = Scoring(setup, record, ledger, allowance, rng, bar)
+            run = Run(setup, rng, ledger, record, allowance, scoring, Writer(setup, record, ledger, allowance))
             try:
                 run.board.play([run.seed])
                 self.search(run)
             except Stopped as stop:
-                run.stop_reason = stop.reason
-                run.warnings.append(str(stop))
+                run.stop(stop.reason)
+                run.warn(str(stop))
             except KeyboardInterrupt:
                 ledger.halt(Stopped("interrupted", "interrupted"))
-                run.stop_reason = "interrupted"
-        compiled = setup.student.build(run.best.parts)
-        compiled.report = report_of(run, type(self).__name__, ledger.cost.since(before))
+                run.stop("interrupted")
+        compiled = setup.student.build(run.best.states)
+        for place, given in setup.student.classifiers.items():
+            if given.calibration and run.best.states[place] == run.seed.states[place]:
+                compiled.predictors()[place].calibration = given.calibration
+            elif given.calibration:
+                run.warn("the prompt has changed, so its calibration has lapsed; run Calibrate on the result")
+        compiled.report = report_of(run, record, compiled, type(self).__name__, ledger.cost.since(before))
         return compiled
+
+
+def _router_of(classifiers: dict[str, Any]) -> Router:
+    router = Router(classifiers)
+    router.report = report_of_groups({name: each.report for name, each in classifiers.items()})
+    return router
 
 
 def _testing_cost(setups: dict[str, Setup], rows: int, growth: float, per_token: float) -> Tally:
     """Scoring held-out rows twice, the second time under a prompt that has grown by `growth` length limits."""
     total = Tally()
     for setup in setups.values():
-        longer = setup.sizes.row(growth * (setup.max_chars or 4000), per_token)
+        longer = setup.sizes.row(growth * (setup.max_chars or _UNGUARDED_CHARS), per_token)
         total = total.plus(setup.sizes.row(0, per_token).plus(longer).times(rows / len(setups)))
     return total

@@ -8,8 +8,8 @@ from dspy.adapters import Prompt
 from dspy.lm15 import Message
 
 from ...errors import RowError
-from ...lms.endpoint import build_request, response_text
-from ...modules.answers import without_thinking
+from ...lms.dspy_private import build_request, response_text
+from ...modules.evidence.answers import without_thinking
 
 _FENCED = re.compile(r"```\w*\n(.*?)```", re.DOTALL)
 _LEAD_IN = re.compile(

@@ -4,83 +4,108 @@ from collections import Counter
 from collections.abc import Mapping
 from typing import Any
 
+import dspy
+
 from ...lms.cost import Cost
 from ...modules.evaluation import Evaluation, describe_failures
 from ...tasks.splits import row_number
 from .candidate import Candidate
-from .report import Report
+from .production import row_bill
+from .record import Record
+from .report import Report, RowBill
 from .run import Run
 
+_REPLY_CHARS = 200
 
-def report_of(run: Run, method: str, cost: Cost) -> Report:
-    board, best, student = run.board, run.best, run.student
+
+def report_of(run: Run, record: Record, compiled: dspy.Module, method: str, cost: Cost) -> Report:
+    board, best, student = run.board, run.best, run.setup.student
     failed = {row_number(student.rows[row], row): error for row, error in board.failed.items()}
-    evaluation = None
-    if board.score(best) is not None:
-        rows = sorted(board.rows)
-        answers = [board.answers[best][row] for row in rows]
-        evaluation = Evaluation(
-            gold=[board.gold[row] for row in rows],
-            predicted=[answer.label for answer in answers],
-            label_shares=board.metric.label_shares,
-            rows=[student.rows[row] for row in rows],
-            predictions=[answer.prediction for answer in answers],
-            failed=failed,
-        )
+    classifiers = [compiled.predictors()[place] for place in student.classifiers]
     return Report(
         method=method,
         metric=board.metric.name,
-        stop_reason=run.stop_reason,
-        scored_on="training" if run.setup.choosing == run.setup.train else "validation",
+        stop_reason=record.stop_reason,
+        scored_on="validation" if run.setup.has_validation_rows else "training",
         seed_score=board.score(run.seed),
         best_score=board.score(best),
         cost=cost,
         seconds=run.ledger.seconds,
-        seed_prompt=student.prompt(run.seed.parts),
-        prompt=student.prompt(best.parts),
-        evaluation=evaluation,
+        seed_prompt=student.prompt(run.seed.states),
+        prompt=student.prompt(best.states),
+        seed_bill=row_bill(run, run.seed),
+        bill=row_bill(run, best),
+        training_texts=sum(each.training_texts for each in classifiers),
+        precision=next((each.precision for each in classifiers if each.precision), None),
+        seed_evaluation=_evaluation(run, run.seed, failed),
+        evaluation=_evaluation(run, best, failed),
         failed_rows=failed,
-        warnings=[*run.setup.warnings, *run.warnings, *_concerns(run, failed)],
-        candidate_rows=[_row(run, candidate, best) for candidate in run.candidates],
-        note_rows=run.notes,
+        warnings=[*run.setup.warnings, *record.warnings, *_concerns(run, record, failed)],
+        candidate_rows=[_row(run, candidate, best) for candidate in record.candidates],
+        note_rows=record.notes,
     )
 
 
-def _concerns(run: Run, failed: Mapping[int, str]) -> list[str]:
+def _evaluation(run: Run, candidate: Candidate, failed: dict[int, str]) -> Evaluation | None:
+    board, rows = run.board, sorted(run.board.rows)
+    if board.score(candidate) is None:
+        return None
+    answers = [board.answers[candidate][row] for row in rows]
+    return Evaluation(
+        gold=[board.gold[row] for row in rows],
+        predicted=[answer.label for answer in answers],
+        label_shares=board.metric.label_shares,
+        rows=[run.setup.student.rows[row] for row in rows],
+        predictions=[answer.prediction for answer in answers],
+        failed=failed,
+    )
+
+
+def _concerns(run: Run, record: Record, failed: Mapping[int, str]) -> list[str]:
     concerns = [describe_failures(failed)] if failed else []
-    reasons = Counter(note["text"] for note in run.notes if note["kind"] == "unusable reply")
-    reasons.update(candidate.problem for candidate in run.candidates if candidate.problem)
-    if reasons and all(candidate.problem for candidate in run.candidates[1:]):
+    reasons = Counter(note["text"] for note in record.notes if note["kind"] == "unusable reply")
+    reasons.update(candidate.problem for candidate in record.candidates if candidate.problem)
+    if reasons and all(candidate.problem for candidate in record.candidates[1:]):
         why = ", ".join(f"{count} {reason}" for reason, count in reasons.most_common(3))
         concerns.append(f"the prompt model gave no usable proposal ({why}), so the seed prompt stands")
-    if run.board.score(run.best) is not None and not any(a.label for a in run.board.answers[run.best].values()):
-        concerns.append("none of the task model's answers could be read as a label")
+    answers = run.board.answers[run.best].values()
+    if run.board.score(run.best) is not None and not any(answer.label for answer in answers):
+        reply = next(iter(answers)).prediction.get("reply")
+        example = "" if reply is None else f"; one was {reply[:_REPLY_CHARS]!r}"
+        concerns.append(f"none of the task model's answers could be read as a label{example}")
     return concerns
+
+
+def _status(run: Run, candidate: Candidate, best: Candidate) -> str:
+    if candidate.problem:
+        return f"rejected: {candidate.problem}"
+    if candidate is best:
+        return "chosen"
+    if run.board.score(candidate) is not None:
+        return "scored"
+    return "dropped" if run.board.answers[candidate] else "unscored"
 
 
 def _row(run: Run, candidate: Candidate, best: Candidate) -> dict[str, Any]:
     score, answers = run.board.score(candidate), run.board.answers[candidate]
     spent = candidate.spent if score is not None else None
-    if candidate.problem:
-        status = f"rejected: {candidate.problem}"
-    else:
-        status = (
-            "chosen" if candidate is best else "scored" if score is not None else "dropped" if answers else "unscored"
-        )
-    prompt = run.student.prompt(candidate.parts)
+    bill = row_bill(run, candidate) if score is not None else None
+    prompt = run.setup.student.prompt(candidate.states)
     return {
         "id": candidate.id,
         "parent": candidate.parent and candidate.parent.id,
         "round": candidate.round,
         "origin": candidate.origin,
-        "status": status,
+        "status": _status(run, candidate, best),
         "score": score,
         "rows": len(run.board.answered(candidate, run.board.rows)),
         "invalid": sum(answer.label is None for answer in answers.values()),
         "length": len(prompt),
+        "tokens_a_row": bill and bill.tokens,
+        "usd_per_1000_rows": bill and bill.usd_per_1000,
         "list_tokens": spent and spent.tokens,
         "list_usd": spent and spent.usd,
-        "instructions": "\n\n".join(part.instructions for part in candidate.parts),
+        "instructions": "\n\n".join(state.instructions for state in candidate.states),
         "prompt": prompt,
     }
 
@@ -90,19 +115,29 @@ def report_of_groups(groups: dict[str, Report]) -> Report:
     first = next(iter(groups.values()))
     sizes = {name: len(report.evaluation.gold) if report.evaluation else 0 for name, report in groups.items()}
 
-    def mean(name: str) -> float | None:
-        if not all(sizes.values()):
+    def mean(values: list[Any]) -> Any:
+        if not all(sizes.values()) or None in values:
             return None
-        return float(sum(getattr(groups[group], name) * size for group, size in sizes.items()) / sum(sizes.values()))
+        return sum(value * size for value, size in zip(values, sizes.values(), strict=True)) / sum(sizes.values())
 
+    def mean_bill(bills: list[Any]) -> RowBill | None:
+        if None in bills or not all(sizes.values()):
+            return None
+        return RowBill(mean([bill.tokens for bill in bills]), mean([bill.usd_per_1000 for bill in bills]))
+
+    reports = list(groups.values())
     reasons = {report.stop_reason for report in groups.values()}
     return Report(
         method=first.method,
         metric=first.metric,
         stop_reason=next((reason for reason in ("interrupted", "budget") if reason in reasons), "done"),
         scored_on=first.scored_on,
-        seed_score=mean("seed_score"),
-        best_score=mean("best_score"),
+        seed_score=mean([report.seed_score for report in reports]),
+        best_score=mean([report.best_score for report in reports]),
+        seed_bill=mean_bill([report.seed_bill for report in reports]),
+        bill=mean_bill([report.bill for report in reports]),
+        training_texts=sum(report.training_texts for report in reports),
+        precision=first.precision,
         cost=Cost(),
         seconds=0,
         seed_prompt="\n\n".join(f"[{name}]\n{report.seed_prompt}" for name, report in groups.items()),

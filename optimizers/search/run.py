@@ -2,75 +2,75 @@
 
 import inspect
 import random
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
 import dspy
-from dspy.utils.exceptions import AdapterParseError
 
-from ...errors import RowError
 from ...lms.budget import Stopped
 from ...lms.cost import Tally
 from ...lms.ledger import Ledger
-from ...lms.threads import in_order
-from ...modules.programs import clone, failure_of
 from ...tasks.labels import fold
-from ...tasks.splits import stratified_order
 from .allowance import Allowance
-from .candidate import Answer, Candidate, Part
+from .candidate import Answer, Candidate, PredictorState
 from .guards import CopyGuard
-from .proposals import PlainAdapter, Unusable
-from .scoreboard import Pair, Scoreboard
+from .record import Record
+from .scoreboard import Scoreboard
+from .scoring import Scoring
 from .selectors import Selector, select
 from .setup import Setup
-from .student import Runners
+from .writer import Requests, Writer
 
 _SHORTEST_INSTRUCTION = 8
+_FEWEST_ROWS_A_LOOK = 16
+_REASONING_CHARS = 600
 
 
+@dataclass(frozen=True, repr=False)
 class Run:
     """Given to `Optimizer.search`. Its steps raise `Stopped` when the budget ends, and the loop handles that.
 
     Attributes:
-        seed: The student as it was given, already scored.
-        board: The answers and scores so far.
-        train: The rows that prompts may be written from, by index. `board.rows` are those that choose.
-        target: The predictor that this round rewrites. Rounds take a program's predictors in turn.
-        chosen: Set by a method that picks its result itself. By default the best score wins.
+        setup: The student, its rows and the settings.
+        rng: The only source of chance that a resumable method may use.
     """
 
-    def __init__(self, setup: Setup, ledger: Ledger, allowance: Allowance, bar: Any) -> None:
-        self.setup, self.student, self.ledger, self._bar = setup, setup.student, ledger, bar
-        self.rng = random.Random(setup.seed)
-        gold = self.student.reader.gold
-        self.train = list(setup.train)
-        order = stratified_order([gold[row] for row in setup.choosing], self.rng)
-        self.board = Scoreboard(gold, [setup.choosing[i] for i in order], setup.metric, self._answers)
-        self.seed = Candidate(0, self.student.parts)
-        self.candidates = [self.seed]
-        self.chosen: Candidate | None = None
-        self.round = self.target = 0
-        self.stop_reason = "done"
-        self.notes: list[dict[str, Any]] = []
-        self.warnings: list[str] = []
-        self.allowance = allowance
-        self.best_so_far: float | None = None
-        self._runners = Runners(self.student, ledger)
-        self._prompt_model = ledger.track(setup.prompt_model)
-        self._asked = 0
-        self._row_cost = setup.sizes.row()
-        self._to_complete: Candidate | None = None
+    setup: Setup
+    rng: random.Random
+    ledger: Ledger
+    _record: Record = field(compare=False)
+    _allowance: Allowance = field(compare=False)
+    _scoring: Scoring = field(compare=False)
+    _writer: Writer = field(compare=False)
+
+    @property
+    def board(self) -> Scoreboard:
+        """The answers and scores so far."""
+        return self._scoring.board
+
+    @property
+    def seed(self) -> Candidate:
+        """The student as it was given, already scored."""
+        return self._record.candidates[0]
 
     @property
     def best(self) -> Candidate:
-        return self.chosen or next(iter(self.board.ranked(self.candidates)), self.seed)
+        return self._record.chosen or next(iter(self.board.ranked(self._record.candidates)), self.seed)
+
+    @property
+    def round(self) -> int:
+        return self._record.round
+
+    @property
+    def has_stopped(self) -> bool:
+        return self._record.stop_reason != "done"
 
     @cached_property
     def labels(self) -> str:
         """The label list, for a prompt model to read."""
-        return "\n".join(f"- {label}" for label in self.student.reader.labels)
+        return "\n".join(f"- {label}" for label in self.setup.student.reader.labels)
 
     @property
     def length_limit(self) -> str:
@@ -78,76 +78,53 @@ class Run:
         limit = self.setup.max_chars
         return f"At most {min(limit // 12, self.setup.reply_tokens // 2)} words." if limit else ""
 
+    def state(self, candidate: Candidate) -> PredictorState:
+        """The candidate's predictor that this round changes."""
+        return candidate.states[self._record.target]
+
     def text(self, candidate: Candidate) -> str:
         """The instruction that this round rewrites."""
-        return candidate.parts[self.target].instructions
+        return self.state(candidate).instructions
 
     def rounds(self, depth: int) -> Iterator[int]:
-        """1, 2, ... `depth`, or fewer if a score cannot be bettered."""
+        """1, 2, ... `depth`, or fewer if a score cannot be bettered. They take a program's predictors in turn."""
         for number in range(1, depth + 1):
             if self.setup.guards and self.board.metric.is_builtin and (self.board.score(self.best) or 0) > 1 - 1e-9:
-                self.stop_reason = "perfect"
+                self.stop("perfect")
                 return
-            self.round += 1
-            self.target = (number - 1) % len(self.seed.parts)
+            self.next_round((number - 1) % len(self.seed.states))
             yield number
 
-    def note(self, kind: str, text: str, candidate: Candidate | None = None) -> None:
-        self.notes.append({"round": self.round, "candidate": candidate and candidate.id, "kind": kind, "text": text})
+    def next_round(self, target: int) -> None:
+        """Begin a round that changes the predictor at this place."""
+        self._record.round += 1
+        self._record.target = target
 
-    def ask(
-        self,
-        module: dspy.Module,
-        requests: Sequence[Mapping[str, Any]],
-        temperature: float = 1.0,
-        not_echoing: str = "",
-    ) -> list[str]:
+    def choose(self, candidate: Candidate) -> None:
+        """Make this the result, whatever scores best."""
+        self._record.chosen = candidate
+
+    def stop(self, reason: str) -> None:
+        """Give the report's `stop_reason`."""
+        self._record.stop_reason = reason
+
+    def note(self, kind: str, text: str, candidate: Candidate | None = None) -> None:
+        self._record.note(kind, text, candidate)
+
+    def warn(self, text: str) -> None:
+        self._record.warnings.append(text)
+
+    def ask(self, module: dspy.Module, requests: Requests, temperature: float = 1.0, not_echoing: str = "") -> list[str]:
         """The prompt model's reply to each set of inputs, asked concurrently.
 
         A reply is "" if it was empty, cut off or refused, or if paying for it would leave too little to score it.
         So is one that repeats a line of `not_echoing`, as a weak model does with directions that are meant for it.
         """
-        count = self._affordable(requests)
-        self._enter("propose")
-        first, self._asked = self._asked, self._asked + len(requests)
-        directions = CopyGuard(not_echoing.splitlines(), allowed="")
+        return self._writer.ask(module, requests, temperature, not_echoing, self._scoring.pass_cost())
 
-        def reply(index: int) -> str | RowError:
-            options = {"rollout_id": f"{self.setup.seed}/{first + index}", "max_tokens": self.setup.reply_tokens}
-            own = clone(module)
-            for predictor in own.predictors():
-                lm = self.ledger.track(predictor.lm) if predictor.lm else self._prompt_model
-                predictor.lm = lm.copy(temperature=temperature, **options)
-            try:
-                with dspy.context(adapter=PlainAdapter(), lm=self._prompt_model.copy(**options)):
-                    text = str(own(**requests[index]).values()[-1] or "").strip()
-                return Unusable("repeats its directions") if directions.copies(text) else text
-            except RowError as error:
-                return error
-            except AdapterParseError:
-                return Unusable("malformed")
-
-        replies = list(in_order(reply, range(count), self.setup.threads, self.ledger))
-        for each in replies:
-            if isinstance(each, RowError):
-                self.note("unusable reply", str(each))
-        return [each if isinstance(each, str) else "" for each in replies] + [""] * (len(requests) - count)
-
-    def _affordable(self, requests: Sequence[Mapping[str, Any]]) -> int:
-        planned = self.pass_cost()
-        for count, inputs in enumerate(requests):
-            size = 400 + sum(len(str(value).encode()) for value in inputs.values())
-            planned = planned.plus(self.setup.sizes.proposal(size, 400))
-            if not self.allowance.affords(planned):
-                if not count:
-                    raise self.allowance.refusal(planned)
-                return count
-        return len(requests)
-
-    def pass_cost(self, growth: float = 0) -> Tally:
-        """About what one more candidate costs to score, if its prompt is `growth` bytes longer than the last."""
-        extra = self.setup.sizes.row(growth).minus(self.setup.sizes.row())
-        return self._row_cost.plus(extra).times(len(self.board.rows))
+    def affords(self, passes: float = 1, growth: float = 0, besides: Tally | None = None) -> bool:
+        """Whether the budget has room to score this many candidates, with prompts `growth` bytes longer."""
+        return self._allowance.affords(self._scoring.pass_cost(growth).times(passes).plus(besides or Tally()))
 
     def children(self, parents: Iterable[Candidate], texts: Iterable[str], origin: str) -> list[Candidate]:
         """A candidate for each usable instruction. The rest are recorded with the reason, and never scored."""
@@ -159,14 +136,18 @@ class Run:
                 made.append(child)
         return [child for child in made if not child.problem]
 
-    def variant(self, parent: Candidate, origin: str, **changes: Any) -> Candidate:
-        """A candidate that differs from `parent` in these fields of the target's `Part`."""
-        parts = list(parent.parts)
-        parts[self.target] = replace(replace(parts[self.target], calibration=None), **changes)
-        child = Candidate(len(self.candidates), tuple(parts), parent, self.round, origin)
-        if _gist(child.parts) in (_gist(other.parts) for other in self.candidates):
+    def variant(
+        self, parent: Candidate, origin: str, answers: Mapping[int, Answer] | None = None, **changes: Any
+    ) -> Candidate:
+        """A candidate that differs from `parent` in these fields of its `state`. Its `answers` may be known."""
+        record, states = self._record, list(parent.states)
+        states[record.target] = replace(replace(self.state(parent), calibration=None), **changes)
+        child = Candidate(len(record.candidates), tuple(states), parent, record.round, origin)
+        if _gist(child) in map(_gist, record.candidates):
             child.problem = "repeated"
-        self.candidates.append(child)
+        record.candidates.append(child)
+        if answers is not None:
+            child.spent, self.board.answers[child] = self._allowance.used, dict(answers)
         return child
 
     def objection(self, text: str, max_chars: int | None) -> str | None:
@@ -179,77 +160,43 @@ class Run:
 
     @cached_property
     def _copy_guard(self) -> CopyGuard:
-        texts = (value for row in self.student.rows for value in row.inputs().values() if isinstance(value, str))
-        return CopyGuard(texts, "\n".join([self.labels, *(part.instructions for part in self.seed.parts)]))
+        rows = (self.setup.student.rows[row] for row in {*self.setup.train, *self.setup.choosing})
+        texts = (value for row in rows for value in row.inputs().values() if isinstance(value, str))
+        return CopyGuard(texts, "\n".join([self.labels, *(state.instructions for state in self.seed.states)]))
 
     def select(self, selector: Selector, new: list[Candidate], beam: list[Candidate], keep: int) -> list[Candidate]:
         """The next beam. If the budget ends first, what is left of it completes the most promising scores."""
-        self._to_complete = next(iter(new), None)
         try:
-            return select(selector, self.board, new, beam, keep, self.rng)
+            with self._scoring.sparing_enough_for(next(iter(new), None)):
+                return select(selector, self.board, new, beam, keep, self.rng)
         except Stopped:
-            self._to_complete = None
             if not self.ledger.stop:
                 for candidate in self.board.leaders(new, self.board.rows):
                     self.board.play([candidate])
             raise
-        finally:
-            self._to_complete = None
 
     def mistakes(self, candidate: Candidate, wanted: int) -> list[int]:
         """Up to `wanted` random training rows that the candidate gets wrong, paying for few new answers."""
-        rows = self.rng.sample(self.train, len(self.train))
+        board, rows = self.board, self.rng.sample(self.setup.train, len(self.setup.train))
         while True:
-            answers = self.board.answers[candidate]
-            wrong = [row for row in self.board.answered(candidate, rows) if answers[row].label != self.board.gold[row]]
-            unseen = [row for _, row in self.board.missing([candidate], rows)]
+            wrong = [row for row in board.answered(candidate, rows) if not board.is_right(candidate, row)]
+            unseen = [row for _, row in board.missing([candidate], rows)]
             if len(wrong) >= wanted or not unseen:
                 return wrong[:wanted]
-            self.board.play([candidate], unseen[: max(16, 2 * wanted)])
+            board.play([candidate], unseen[: max(_FEWEST_ROWS_A_LOOK, 2 * wanted)])
 
     def describe(self, candidate: Candidate, rows: Iterable[int]) -> str:
         """Rows with the candidate's answers, for a prompt model to read."""
         blocks = []
         for row in rows:
             answer = self.board.answers[candidate][row]
-            reasoning = answer.prediction and answer.prediction.get("reasoning")
-            lines = [f"Input: {self.student.show(row)}", *([f"Reasoning: {str(reasoning)[:600]}"] if reasoning else [])]
+            lines = [f"Input: {self.setup.student.show(row)}"]
+            if reasoning := answer.prediction and answer.prediction.get("reasoning"):
+                lines.append(f"Reasoning: {str(reasoning)[:_REASONING_CHARS]}")
             lines += [f"Answer given: {answer.label or '(no valid label)'}", f"Right label: {self.board.gold[row]}"]
             blocks.append("\n".join(lines))
         return "\n\n".join(blocks)
 
-    def _answers(self, pairs: list[Pair]) -> Iterator[Answer]:
-        """Ask the task model. While rivals share a step, enough is kept back to complete one of them afterwards."""
-        needed = set(pairs)
-        if self._to_complete and len({candidate for candidate, _ in pairs}) > 1:
-            needed.update(self.board.missing([self._to_complete]))
-        planned = self._row_cost.times(len(needed))
-        if self.round and not self.allowance.affords(planned):
-            raise self.allowance.refusal(planned)
-        self._enter("score")
-        before = self.allowance.used
-        jobs = ((self._runners.for_row(candidate.parts, row), row) for candidate, row in pairs)
-        for answer in in_order(self._answer, jobs, self.setup.threads, self.ledger):
-            self._bar.update()
-            yield answer
-        if (paid := self.allowance.used.minus(before)).calls >= len(pairs):
-            self._row_cost = paid.times(1 / len(pairs))
-        for candidate in dict.fromkeys(candidate for candidate, _ in pairs):
-            candidate.spent = self.allowance.used
-            if (score := self.board.score(candidate)) is not None:
-                self.best_so_far = score if self.best_so_far is None else max(score, self.best_so_far)
 
-    def _answer(self, job: tuple[Any, int]) -> Answer:
-        runner, row = job
-        prediction = runner.predict(self.student.rows[row])
-        if error := failure_of(prediction):
-            return Answer(None, error=error)
-        credit = self.board.metric.credit(self.student.rows[row], prediction)
-        return Answer(self.student.reader.read(prediction), prediction, credit)
-
-    def _enter(self, phase: str) -> None:
-        self.ledger.phase, self.ledger.round = phase, self.round
-
-
-def _gist(parts: tuple[Part, ...]) -> list[Any]:
-    return [(fold(part.instructions), part.codebook, part.examples, part.calibration) for part in parts]
+def _gist(candidate: Candidate) -> list[PredictorState]:
+    return [replace(state, instructions=fold(state.instructions)) for state in candidate.states]

@@ -1,12 +1,12 @@
 """Every answer that candidates have given, and the scores that follow from them."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 
 import numpy as np
 
 from ...errors import ModelError
-from ...tasks.metrics import Floats
+from ...tasks.metrics import Floats, is_right
 from .candidate import Answer, Candidate
 from .metric import Metric
 
@@ -76,6 +76,14 @@ class Scoreboard:
                 return None
             self._scores[candidate] = self.partial_score(candidate, self.rows)
         return self._scores[candidate]
+
+    def is_right(self, candidate: Candidate, row: int) -> bool:
+        return is_right(self.gold[row], self.answers[candidate][row].label)
+
+    def score_of(self, answers: Mapping[int, Answer]) -> float:
+        """The metric over all the rows, if these were the answers."""
+        gold, once = [self.gold[row] for row in self.rows], np.ones((1, len(self.rows)))
+        return float(self.metric.values(gold, [answers[row] for row in self.rows], once)[0])
 
     def answered(self, candidate: Candidate, rows: Sequence[int]) -> list[int]:
         return [row for row in rows if row in self.answers[candidate] and row not in self.failed]

@@ -1,5 +1,6 @@
 """A compile's checked inputs."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import dspy
@@ -11,14 +12,18 @@ from .student import Student
 
 @dataclass(frozen=True)
 class Setup:
-    """`train` and `choosing` index the student's rows; they are the same rows unless there is a validation set.
+    """With `guards`, a proposed instruction may not exceed `max_chars` or copy a row, and a perfect score ends a search.
 
-    With `guards`, a proposed instruction may not exceed `max_chars` or copy a row, and a perfect score ends the search.
+    Attributes:
+        training_rows: How many of the student's rows are training rows. Validation rows follow them.
+        train: The training rows that the models may be asked about, by index.
+        choosing: The rows that candidates are scored on: the same, unless there are validation rows.
     """
 
     student: Student
-    train: range
-    choosing: range
+    training_rows: int
+    train: Sequence[int]
+    choosing: Sequence[int]
     metric: Metric
     prompt_model: dspy.BaseLM
     sizes: Sizes
@@ -31,3 +36,12 @@ class Setup:
     @property
     def guards(self) -> bool:
         return self.max_chars is not None
+
+    @property
+    def has_validation_rows(self) -> bool:
+        return self.training_rows < len(self.student.rows)
+
+    @property
+    def choosing_share(self) -> float:
+        """Scoring a candidate, as a part of one pass over all the rows."""
+        return len(self.choosing) / len(self.student.rows)

@@ -5,7 +5,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..modules.evaluation import Evaluation
 from ..tasks.metrics import Confusions, row_weights
 
 _DRAWS, _AT_ONCE = 2000, 100
@@ -43,13 +42,3 @@ def paired_gain(
     return Gain(float(gains(np.ones((1, len(gold))))[0]), *np.quantile(draws, [0.025, 0.975]).tolist())
 
 
-def gain_between(before: Evaluation, after: Evaluation) -> Gain:
-    """Over the rows that both evaluations answered."""
-    old = dict(zip(map(id, before.rows), before.predicted, strict=True))
-    shared = [index for index, row in enumerate(after.rows) if id(row) in old]
-    return paired_gain(
-        [after.gold[i] for i in shared],
-        [old[id(after.rows[i])] for i in shared],
-        [after.predicted[i] for i in shared],
-        after.label_shares,
-    )

@@ -1,12 +1,15 @@
 """The part of a classifier that is neither its instructions nor its examples."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
-from ..errors import DataError, check_choice
-from ..tasks.labels import check_labels
+from ...errors import DataError, check_choice
+from ...tasks.labels import check_labels
+from ...tasks.schema import Inputs
 
 LABEL_STYLES = ("hyphen", "number", "letter")
 FRAMINGS = ("user", "system")
+SWITCHES = ("catch_all", "label_style", "framing", "chain_of_thought", "constrain", "probabilities")
+"""The fields that are a single plain value."""
 
 
 @dataclass(frozen=True)
@@ -22,6 +25,7 @@ class Codebook:
     chain_of_thought: bool = False
     constrain: bool = True
     probabilities: bool = False
+    inputs: Inputs = field(default_factory=Inputs)
 
     def __post_init__(self) -> None:
         check_labels(self.labels)

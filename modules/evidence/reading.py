@@ -1,0 +1,56 @@
+"""The model's own evidence: the label that it wrote and, where it gives them, its probabilities."""
+
+from collections.abc import Mapping, Sequence
+from functools import lru_cache
+from typing import NamedTuple
+
+import numpy as np
+from dspy.lm15 import Response
+
+from ...fitting.arrays import Floats
+from ...lms.dspy_private import response_text
+from ..questions.codebook import Codebook
+from .answers import AnswerReader
+from .probabilities import FLOOR, answer_share, label_probabilities
+
+PROBABILITIES, VOTE = "probabilities", "vote"
+"""What a head reads of the model."""
+
+
+class Reading(NamedTuple):
+    """One reply. `label` is None if it could not be read."""
+
+    reply: str
+    label: str | None
+    confidence: float | None = None
+    probabilities: dict[str, float] | None = None
+
+
+@lru_cache(maxsize=256)
+def _reader(codebook: Codebook) -> AnswerReader:
+    return AnswerReader(codebook.labels, codebook.markers())
+
+
+def read_reply(
+    response: Response, codebook: Codebook, offered: tuple[str, ...], options: Mapping[str, str] | None
+) -> Reading:
+    reply = response_text(response) or ""
+    label = _reader(codebook).read(reply, cut_off=response.finish_reason == "length", options=options)
+    if label is None or not response.logprobs:
+        return Reading(reply, label)
+    if label not in offered:  # with no schema to hold it, a model may name a label that was left off its shortlist
+        offered = (*offered, label)
+    probabilities = label_probabilities(response.logprobs, label, offered) if codebook.probabilities else None
+    if not probabilities:
+        return Reading(reply, label, answer_share(response.logprobs, label, offered))
+    if options is None and len(offered) < len(codebook.labels):
+        probabilities = dict.fromkeys(codebook.labels, 0.0) | probabilities
+    return Reading(reply, label, probabilities[label], probabilities)
+
+
+def model_table(reads: str, readings: Sequence[Reading], labels: Sequence[str]) -> Floats:
+    """A row for each reading and a column for each label: log-probabilities, or 1 for the vote."""
+    if reads == VOTE:
+        return np.array([[label == each.label for label in labels] for each in readings], dtype=float)
+    tables = [each.probabilities or {} for each in readings]
+    return np.log(np.maximum([[table.get(label, 0.0) for label in labels] for table in tables], FLOOR))

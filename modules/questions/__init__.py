@@ -1,0 +1,1 @@
+"""The first stage: what to ask the model about each row."""

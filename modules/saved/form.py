@@ -1,0 +1,115 @@
+"""A whole classifier, to plain data and back."""
+
+from dataclasses import dataclass
+from typing import Annotated, Any
+
+from pydantic import Field
+
+from ...errors import DataError, SavedFileError
+from ...lms.embedders import EmbedderLike
+from ...tasks.labels import some
+from ...tasks.schema import Inputs
+from ..decision.calibration import Calibration
+from ..questions.codebook import SWITCHES, Codebook
+from ..questions.nearest import Nearest
+from .calibration import CalibrationSection
+from .files import CLASSIFIER, VERSION, check_header
+from .migrations import upgraded
+from .nearest import NearestSection
+from .pieces import Example, Section, check_examples, parsed
+
+GENERATION_SETTINGS = {"temperature", "max_tokens", "top_p", "top_k", "seed", "stop", "reasoning_effort"}
+
+
+@dataclass(frozen=True)
+class Contents:
+    """All of a classifier that is saved."""
+
+    model: str | None
+    same_models: tuple[str, ...]
+    instructions: str
+    codebook: Codebook
+    examples: list[Example]
+    settings: dict[str, Any]
+    precision: float | None
+    nearest: Nearest | None
+    calibration: Calibration | None
+
+
+class _Label(Section):
+    name: str
+    definition: str
+
+
+class _File(Section):
+    format: str
+    version: int
+    model: str | None
+    same_models: list[str]
+    inputs: list[str]
+    instructions: str
+    labels: list[_Label]
+    rules: list[str]
+    examples: list[Example]
+    catch_all: str | None
+    label_style: str
+    framing: str
+    chain_of_thought: bool
+    constrain: bool
+    probabilities: bool
+    settings: dict[str, Any]
+    precision: Annotated[float, Field(gt=0, le=1)] | None
+    nearest: NearestSection | None
+    calibration: CalibrationSection | None
+
+
+def state_of(contents: Contents) -> dict[str, Any]:
+    book = contents.codebook
+    return {
+        "format": CLASSIFIER,
+        "version": VERSION,
+        "model": contents.model,
+        "same_models": list(contents.same_models),
+        "inputs": list(book.inputs.names),
+        "instructions": contents.instructions,
+        # A list keeps its order through tools that sort an object's keys.
+        "labels": [{"name": n, "definition": d} for n, d in zip(book.labels, book.definitions, strict=True)],
+        "rules": list(book.rules),
+        "examples": contents.examples,
+        **{name: getattr(book, name) for name in SWITCHES},
+        "settings": {name: value for name, value in contents.settings.items() if name in GENERATION_SETTINGS},
+        "precision": contents.precision,
+        "nearest": NearestSection.of(contents.nearest).model_dump() if contents.nearest else None,
+        "calibration": CalibrationSection.of(contents.calibration).model_dump() if contents.calibration else None,
+    }
+
+
+def contents_of(state: Any, embedder: EmbedderLike = None) -> Contents:
+    """Raises SavedFileError, or EmbedderError if the file's embedder cannot be had."""
+    check_header(state, CLASSIFIER)
+    # DSPy adds "metadata" when it writes the file.
+    file = parsed(_File, upgraded({name: value for name, value in state.items() if name != "metadata"}))
+    if unknown := file.settings.keys() - GENERATION_SETTINGS:
+        raise SavedFileError(f"damaged at settings: {some(sorted(unknown))} cannot be set from a file")
+    try:
+        codebook = Codebook(
+            labels=tuple(label.name for label in file.labels),
+            definitions=tuple(label.definition for label in file.labels),
+            rules=tuple(file.rules),
+            inputs=Inputs.named(file.inputs),
+            **{name: getattr(file, name) for name in SWITCHES},
+        )
+    except DataError as error:
+        raise SavedFileError(f"damaged: {error}") from None
+    check_examples("examples", file.examples, codebook.inputs, codebook.labels)
+    return Contents(
+        model=file.model,
+        same_models=tuple(file.same_models),
+        instructions=file.instructions,
+        codebook=codebook,
+        examples=file.examples,
+        settings=dict(file.settings),
+        precision=file.precision,
+        nearest=file.nearest.restored(codebook, embedder) if file.nearest else None,
+        calibration=file.calibration.restored(embedder) if file.calibration else None,
+    )

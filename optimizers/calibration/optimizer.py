@@ -1,0 +1,71 @@
+"""The arguments and checks of the teleprompters that fit a head."""
+
+import random
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import dspy
+
+from ...errors import DataError, check_count
+from ...lms.cost import Tally
+from ...lms.embedders import DEFAULT_MODEL, EmbedderLike, embedder_for
+from ...modules.classifier import Classifier
+from ...modules.decision.gate import check_precision
+from ...modules.programs import clone
+from ...tasks.splits import spread_over_labels
+from ..search.optimizer import Optimizer
+from ..search.setup import Setup
+from ..search.student import Student
+
+_ASKED, _ASKED_FOR_A_PRECISION, _ASKED_A_LABEL = 400, 1000, 8
+
+
+class HeadOptimizer(Optimizer):
+    """Other arguments are those of `Optimizer`.
+
+    Args:
+        precision: The share of right answers wanted among rows that do not need review, such as 0.95. By default the
+            student's own. If the rows cannot vouch for it, every row needs review and a warning says why.
+        embedder: A Hugging Face model's name, a `dspy.Embedder`, or None.
+        asked_per_label: The most rows of a label that the model is asked about. The others still teach the embedder
+            and the n-grams. By default 400 rows in all (1,000 with a precision), or 8 a label if that is more.
+    """
+
+    def __init__(
+        self,
+        *,
+        precision: float | None = None,
+        embedder: EmbedderLike = DEFAULT_MODEL,
+        asked_per_label: int | None = None,
+        **common: Any,
+    ) -> None:
+        super().__init__(**common)
+        embedder_for(embedder)
+        self.precision, self.embedder = check_precision(precision), embedder
+        self.asked_per_label = None if asked_per_label is None else check_count("asked_per_label", asked_per_label)
+
+    def prepare(self, student: dspy.Module) -> dspy.Module:
+        student = clone(student)
+        classifiers = [each for each in student.predictors() if isinstance(each, Classifier)]
+        if len(classifiers) != 1:
+            raise DataError(f"{type(self).__name__} needs a student with exactly one Classifier in it")
+        self.prepare_classifier(classifiers[0])
+        return student
+
+    def prepare_classifier(self, classifier: Classifier) -> None:
+        classifier.codebook = replace(classifier.codebook, probabilities=True)
+        classifier.calibration = None
+        classifier.precision = self.precision or classifier.precision
+
+    def rows_to_ask(self, student: Student, rows: range) -> Sequence[int]:
+        gold, rng = [student.reader.gold[row] for row in rows], random.Random(self.seed)
+        if self.asked_per_label:
+            return [rows[place] for place in spread_over_labels(gold, 0, rng, self.asked_per_label)]
+        has_precision = any(each.precision for each in student.classifiers.values())
+        most = _ASKED_FOR_A_PRECISION if has_precision else _ASKED
+        return [rows[place] for place in spread_over_labels(gold, most, rng, _ASKED_A_LABEL)]
+
+    def other_cost(self, setup: Setup) -> Tally:
+        embedder, sizes = embedder_for(self.embedder), setup.sizes
+        return embedder.bill(2 * sizes.row_bytes).times(sizes.rows + sizes.labels) if embedder else Tally()
