@@ -1,23 +1,30 @@
 """Options that name a model and cap its use."""
 
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Annotated, Any
 
-from ..errors import DataError
+from ..errors import DataError, check_choice
 from .options import option
+
+_EFFORTS = ("none", "minimal", "low", "medium", "high", "xhigh", "max")
 
 
 @dataclass
 class Model:
     model: Annotated[
         str | None,
-        option("Model", "Such as openai/gpt-4o-mini, or local/ and a Hugging Face name or folder. Default: embedded."),
+        option("Model", "Such as openai/gpt-6-luna, or local/ and a Hugging Face name or folder. Default: embedded."),
     ] = None
     api_base: Annotated[
         str | None, option("Model", "An OpenAI-compatible server, such as http://localhost:8000/v1.")
     ] = None
-    api_key: Annotated[str | None, option("Model", "The key for that server.", envvar="LABELWRIGHT_API_KEY")] = None
+    api_key: Annotated[str | None, option("Model", "The key for that server.", envvar="LABELWRIGHT_API_KEY")] = field(
+        default=None, repr=False
+    )
+    reasoning_effort: Annotated[
+        str | None, option("Model", f"One of {', '.join(_EFFORTS)}. Default: none, where the model has it.")
+    ] = None
     price: Annotated[str | None, option("Model", "Dollars for a million tokens, as IN,OUT.")] = None
     requests_per_minute: Annotated[float | None, option("Model", "Send no more than this to a model.")] = None
     tokens_per_minute: Annotated[float | None, option("Model", "Send no more than this to a model.")] = None
@@ -35,19 +42,24 @@ class Model:
             raise DataError("--api-base needs --model, the server's name for the model")
         if self.api_base or name.startswith("local/"):
             os.environ.setdefault("LITELLM_LOCAL_MODEL_COST_MAP", "True")
+        settings: dict[str, Any] = {"timeout": self.timeout}
+        if self.reasoning_effort:
+            settings["reasoning_effort"] = check_choice("--reasoning-effort", self.reasoning_effort, _EFFORTS)
         if name.startswith("local/"):
+            if self.reasoning_effort not in (None, "none"):
+                raise DataError("the embedded model has no reasoning effort; use --chain-of-thought")
             lm = local_lm(name.removeprefix("local/"))
         elif self.api_base:
             # The key is always given, so that OPENAI_API_KEY is never sent to another server by accident.
             name = name if name.startswith(("openai/", "hosted_vllm/")) else f"hosted_vllm/{name}"
-            lm = dspy.LM(name, "chat", api_base=self.api_base, api_key=self.api_key or "none", timeout=self.timeout)
+            lm = dspy.LM(name, "chat", api_base=self.api_base, api_key=self.api_key or "none", **settings)
         else:
-            lm = dspy.LM(name, timeout=self.timeout)
+            lm = dspy.LM(name, **settings)
         if self.price:
             try:
                 read, written = map(float, self.price.split(","))
             except ValueError:
-                raise DataError(f"a price is two numbers, such as 0.15,0.60; got {self.price!r}") from None
+                raise DataError(f"a price is two numbers, such as 0.10,0.50; got {self.price!r}") from None
             lm = with_price(lm, input=read, output=written)
         return with_limits(lm, requests_per_minute=self.requests_per_minute, tokens_per_minute=self.tokens_per_minute)
 

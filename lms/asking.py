@@ -17,7 +17,7 @@ _FORMS_KEPT = 256
 _CACHEABLE_BYTES = 2048
 # The most that OpenAI's reasoning models list on its chat API. Asking the same on Responses lets one calibration
 # serve live calls, exports and batches.
-_ALTERNATIVES = 5
+CHAT_ALTERNATIVES = 5
 
 
 class _Form(NamedTuple):
@@ -92,5 +92,5 @@ def _without_reasoning(endpoint: Endpoint, config: Config) -> Config:
     if config.reasoning is not None and not config.reasoning.is_off:
         return config
     if endpoint.is_openai and endpoint.reasons_by_default and config.logprobs:
-        config = replace(config, logprobs=min(config.logprobs, _ALTERNATIVES))
+        config = replace(config, logprobs=min(config.logprobs, CHAT_ALTERNATIVES))
     return replace(config, reasoning=Reasoning(effort="off"))

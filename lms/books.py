@@ -6,9 +6,10 @@ from collections import defaultdict
 from types import TracebackType
 from typing import Any, Self
 
-from ..errors import LabelwrightError
+from ..errors import BudgetError, LabelwrightError
 from .budget import Budget, DefaultBudget, Stopped, check_budget
 from .cost import Account, Cost, Tally
+from .forks import renew_in_forked_child
 from .journal import Journal
 
 
@@ -32,7 +33,10 @@ class Books:
         self.phase, self.round = "predict", 0
         self.journal = journal or Journal()
         self.stop: LabelwrightError | None = None
-        earlier, seconds = self.journal.spending()
+        self._start(*self.journal.spending())
+        renew_in_forked_child(self)
+
+    def _start(self, earlier: dict[Account, Tally], seconds: float) -> None:
         self._started = time.monotonic() - seconds
         self._spent = defaultdict(Tally, earlier)
         self._listed: dict[Account, Tally] = defaultdict(Tally)
@@ -40,6 +44,12 @@ class Books:
         self._in_flight = 0
         self._claimed: set[str] = set()
         self._lock = threading.RLock()
+
+    def after_fork(self) -> None:
+        """A child counts only its own calls. It may make none under a cap, which every child could spend again."""
+        self._start({}, self.seconds)
+        if any(cap is not None for cap in (self.budget.usd, self.budget.tokens, self.budget.calls)):
+            self.halt(BudgetError("a budget cannot be shared with a forked process; make a Ledger in each process"))
 
     @property
     def cost(self) -> Cost:

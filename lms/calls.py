@@ -3,12 +3,12 @@
 import asyncio
 import json
 import time
-from collections.abc import Generator
+from collections.abc import Generator, Iterator
 from contextlib import closing
 from typing import Any
 
 import dspy
-from dspy.lm15 import RefusalPart, Request, Response, Usage
+from dspy.lm15 import Message, Request, Response, Usage
 
 from ..errors import ModelError, RowError, RunFolderError
 from . import quirks
@@ -16,14 +16,17 @@ from .books import Books
 from .cost import Tally
 from .dspy_private import request_to_dict, response_from_dict, response_to_dict
 from .endpoint import Endpoint
-from .faults import Fault
+from .faults import Fault, Verdict
 from .journal import digest
+from .quirks import Concession, Concessions
+from .replies import accepted
 
 Steps = Generator[Request | float, Any, Response]
 """Yields a request to send or seconds to sleep. It is sent the response or the error, and returns the answer."""
 
 _TEMPLATE_TOKENS, _TURN_TOKENS = 300, 16
 _ROWS_BEFORE_STOPPING = 3
+_ERRORS_TO_GUESS_AT = 6
 
 
 def request_text(request: Request) -> list[str]:
@@ -62,6 +65,9 @@ class Call:
     ) -> None:
         self._endpoint, self._request, self._ledger = endpoint, request, ledger
         self._needs_schema = needs_schema
+        self._remedies: dict[str, Iterator[Concessions]] = {}
+        self._for_this_row: Concessions = frozenset()
+        self._blames_row = False
         if ledger:
             is_kept = ledger.keep_replies
             self._key = digest([endpoint.identity, key or request_to_dict(request), rollout]) if is_kept else ""
@@ -128,44 +134,65 @@ class Call:
         ledger.use(self._account, Tally.of(Usage(input_tokens=read, output_tokens=written), self._endpoint.price))
 
     def _attempts(self) -> Steps:
-        endpoint = self._endpoint
-        concessions, failures = endpoint.concessions, 0
+        endpoint, lessons = self._endpoint, self._endpoint.lessons
+        lessons.check_retirement(endpoint.facts)
+        request = endpoint.unstored(self._request)
+        made, failures = lessons.concessions(request), 0
         while True:
-            sent = quirks.adapted(endpoint.unstored(self._request), concessions)
-            config = sent.config
-            shape = (config.logprobs is None, config.temperature is None, config.response_format is None)
-            outcome = yield from self._attempt(sent)
+            sent = quirks.adapted(request, made)
+            outcome = yield from self._attempt(sent, made)
             if isinstance(outcome, Response):
-                endpoint.accepted.add(shape)
-                endpoint.given_up = 0
-                if concession := quirks.after_reply(outcome, sent):
-                    concessions |= {concession}
+                lessons.note_answer(sent)
+                if better := quirks.after_reply(outcome, sent, made):
+                    made = better
                     continue
-                endpoint.concessions |= concessions
+                lessons.learn(request, made - self._for_this_row, reasons=endpoint.will_reason(request))
                 return accepted(outcome)
-            message = endpoint.redact(outcome.message)
-            if outcome.is_about_the_row:
-                raise RowError(message)
-            if outcome.is_rejection:
-                is_known_good = shape in endpoint.accepted
-                concession = quirks.after_rejection(message, sent, concessions, guess=not is_known_good)
-                if concession and not (concession == "schema" and self._needs_schema):
-                    concessions |= {concession}
-                    continue
-                if is_known_good:
-                    raise RowError(message)
-            elif outcome.is_passing and not outcome.cause:
+            if outcome.is_passing:
                 failures += 1
-                if (wait := outcome.wait(failures, has_answered=bool(endpoint.accepted))) is not None:
-                    yield from self._sleep(wait)
-                    continue
-                endpoint.given_up += 1
-                if endpoint.accepted and endpoint.given_up < _ROWS_BEFORE_STOPPING and not outcome.is_unreachable:
-                    raise RowError(f"no answer in {failures} attempts: {message}")
-            cause = outcome.cause or ("the server cannot be reached" if outcome.is_unreachable else "calls fail")
-            raise ModelError(f"{endpoint.lm.model}: {cause}: {message}")
+                yield from self._sleep(self._wait_after(outcome, failures))
+            else:
+                made = self._concede(outcome, sent, made)
 
-    def _attempt(self, sent: Request) -> Generator[Request | float, Any, Response | Fault]:
+    def _wait_after(self, fault: Fault, failures: int) -> float:
+        """Seconds until the next attempt. Raises if there is to be none."""
+        lessons = self._endpoint.lessons
+        if (wait := fault.wait(failures, has_answered=lessons.has_answered)) is not None:
+            return wait
+        lessons.rows_given_up += 1
+        if lessons.has_answered and lessons.rows_given_up < _ROWS_BEFORE_STOPPING and not fault.is_unreachable:
+            raise RowError(f"no answer in {failures} attempts: {fault.message}")
+        raise self._model_error(fault)
+
+    def _concede(self, fault: Fault, sent: Request, made: Concessions) -> Concessions:
+        """The concessions for the next attempt. Raises if none could help."""
+        verdict, endpoint = fault.verdict, self._endpoint
+        if verdict is Verdict.STOP:
+            raise self._model_error(fault)
+        if smaller := quirks.with_less_room(fault.message, sent, made):
+            return smaller
+        if verdict is Verdict.NO_ROOM and (roomier := quirks.with_more_room(sent, made)):
+            return roomier
+        if verdict is Verdict.BAD_LOGPROBS and sent.config.logprobs is not None:
+            self._for_this_row = frozenset({Concession("logprobs")})
+            return made | self._for_this_row
+        if verdict is not Verdict.REJECTED:
+            raise RowError(fault.message)
+        if fault.gist not in self._remedies:
+            self._blames_row = self._blames_row or endpoint.lessons.has_accepted(sent)
+            needs = {"schema": self._needs_schema, "store": endpoint.must_not_store}
+            needed = frozenset(name for name, is_needed in needs.items() if is_needed)
+            # Where every error is worded anew, each would start the guesses again.
+            guess = not self._blames_row and len(self._remedies) < _ERRORS_TO_GUESS_AT
+            self._remedies[fault.gist] = quirks.after_rejection(fault.message, sent, made, needed=needed, guess=guess)
+        if (remedy := next(self._remedies[fault.gist], None)) is not None:
+            return remedy
+        raise RowError(fault.message) if self._blames_row else self._model_error(fault)
+
+    def _model_error(self, fault: Fault) -> ModelError:
+        return ModelError(f"{self._endpoint.lm.model}: {fault.cause}: {fault.message}")
+
+    def _attempt(self, sent: Request, made: Concessions) -> Generator[Request | float, Any, Response | Fault]:
         pacer, ledger = self._endpoint.pacer, self._ledger
         price = self._endpoint.price if ledger else None
         worst = actual = Tally.of(worst_usage(sent), price, estimated=True)
@@ -178,18 +205,27 @@ class Call:
                 yield next(pauses)
             outcome = yield sent
             if not isinstance(outcome, Response):
-                fault = Fault(outcome)
+                fault = Fault(outcome, self._endpoint.redact)
                 actual = worst if fault.may_be_billed else Tally(calls=int(fault.was_sent))
-                return fault
+                if fault.verdict is not Verdict.INVALID_ANSWER:
+                    return fault
+                outcome = Response(None, sent.model, Message.assistant(""), "stop", Usage())
             if outcome.usage.input_tokens and outcome.usage.output_tokens is not None:
                 actual = Tally.of(outcome.usage, price)
-            if ledger and not quirks.after_reply(outcome, sent):
+            if self._endpoint.was_truncated(sent, outcome):
+                raise RowError(
+                    f"too long: the server read only {outcome.usage.input_tokens:,} tokens of the prompt. "
+                    "Give it a longer context (for Ollama, OLLAMA_CONTEXT_LENGTH)."
+                )
+            if ledger and not quirks.after_reply(outcome, sent, made):
                 reply = self._record(ledger, outcome, actual)
             return outcome
         finally:
-            overloaded = fault is not None and fault.is_overload
             pacer.leave(
-                worst.tokens - actual.tokens, overloaded=overloaded, retry_after=fault.retry_after if fault else None
+                worst.tokens - actual.tokens,
+                overloaded=fault is not None and fault.verdict is Verdict.OVERLOADED,
+                crowded=fault is not None and fault.verdict is Verdict.CROWDED,
+                retry_after=fault.retry_after if fault else None,
             )
             if ledger and is_reserved:
                 ledger.settle(self._account, worst, actual, reply)
@@ -214,9 +250,3 @@ def _advance(steps: Steps, outcome: Any) -> Request | float | Response:
         return steps.send(outcome)
     except StopIteration as end:
         return end.value
-
-
-def accepted(response: Response) -> Response:
-    if response.finish_reason == "content_filter" or response.message.first(RefusalPart):
-        raise RowError("refused by the provider's content filter")
-    return response

@@ -1,10 +1,12 @@
 """Every name that labelwright takes from below DSPy's public interface. A new DSPy can break only this file."""
 
+import threading
 from typing import Any
 
 import dspy
 from dspy._vendor.lm15.serde import request_to_dict, response_from_dict, response_to_dict
 from dspy._vendor.lm15.transports import ConnectError
+from dspy.clients import model_metadata
 from dspy.clients.backend_selection import CLIENT_KEYS, select_backend
 from dspy.clients.call_result import response_text, usage_dict
 from dspy.clients.errors import error_boundary
@@ -15,10 +17,13 @@ from dspy.clients.requests import build_request
 from dspy.dsp.utils.settings import main_thread_config
 from dspy.lm15 import Request
 
+from .forks import abandon, in_forked_child
+
 __all__ = [
     "CLIENT_KEYS",
     "ConnectError",
     "build_request",
+    "disconnect",
     "engine_for",
     "error_boundary",
     "model_info",
@@ -38,6 +43,24 @@ def open_trace() -> list[Any] | None:
     """The trace that a teleprompter has opened, if any. DSPy's global one would only hoard users' texts."""
     trace: list[Any] | None = dspy.settings.trace
     return None if trace is main_thread_config["trace"] else trace
+
+
+def disconnect(lm: dspy.BaseLM) -> object:
+    """Give `lm` connections of its own, in place of those that it shares with its copies, and return the old ones."""
+    if not isinstance(lm, dspy.LM):
+        return None
+    shared = lm._engine_store
+    lm._engine_store, lm._engine_lock = {}, threading.RLock()
+    return shared
+
+
+@in_forked_child
+def _renew_locks() -> None:
+    """Another thread of the parent may have held one. DSPy's own predictors use the configured LM's connections."""
+    model_metadata._lock = threading.RLock()
+    if cache := vars(dspy).get("cache"):
+        cache._lock = threading.RLock()
+    abandon(disconnect(main_thread_config["lm"]))
 
 
 def engine_for(lm: dspy.BaseLM, request: Request, options: dict[str, Any], *, is_async: bool) -> Any:

@@ -5,6 +5,7 @@ server's address, and keeps users' texts in a history.
 """
 
 import asyncio
+import os
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -19,6 +20,7 @@ from dspy.lm15 import Config, Request, Response
 from .dspy_private import (
     CLIENT_KEYS,
     build_request,
+    disconnect,
     engine_for,
     error_boundary,
     model_info,
@@ -31,11 +33,15 @@ from .dspy_private import (
     select_backend,
     usage_dict,
 )
+from .forks import abandon, in_forked_child, renew_in_forked_child
 from .journal import digest
+from .keys import redact, secrets_in, without_keys
+from .lessons import Lessons
 from .local import LocalEngine
 from .pacing import Pacer
 from .prices import Price
-from .quirks import reply_limit
+from .quirks import is_from_ollama, reply_limit
+from .replies import error_in, was_truncated
 
 __all__ = [
     "CLIENT_KEYS",
@@ -68,7 +74,7 @@ _lock = threading.Lock()
 def endpoint_of(lm: dspy.BaseLM) -> "Endpoint":
     with _lock:
         endpoint = _endpoints.get(lm)
-        if endpoint is None or endpoint.lm.kwargs != lm.kwargs or endpoint.lm.model != lm.model:
+        if endpoint is None or endpoint.given_settings != lm.kwargs or endpoint.lm.model != lm.model:
             endpoint = _endpoints[lm] = Endpoint(lm)
         return endpoint
 
@@ -78,15 +84,36 @@ def endpoint_behind(lm: dspy.BaseLM) -> "Endpoint":
     return endpoint_of(getattr(lm, "labelwright_untracked", lm))
 
 
+@in_forked_child
+def _renew_shared_state() -> None:
+    global _lock
+    _lock = threading.Lock()
+    for lm in list(_endpoints):
+        abandon(disconnect(lm))
+    # Before Python 3.12 a cached property has one lock, which is held while the price map downloads.
+    for attribute in vars(Endpoint).values():
+        if isinstance(attribute, cached_property):
+            vars(attribute)["lock"] = threading.RLock()
+
+
 class Endpoint:
     def __init__(self, lm: dspy.BaseLM) -> None:
+        self.given_settings = dict(lm.kwargs)
         self.lm = lm.copy(num_retries=0)
-        self.pacer = Pacer(*getattr(lm, "labelwright_limits", ()))
-        self.concessions: frozenset[str] = frozenset()
-        self.accepted: set[tuple[bool, ...]] = set()
-        self.given_up = 0
+        self.lessons = Lessons(lm.model)
         self._is_custom = not isinstance(lm.engine, str)
+        self._start_unshared()
+        renew_in_forked_child(self)
+
+    def _start_unshared(self) -> None:
+        """The LM's own connections are never used: they may date from before a fork, and so carry others' replies."""
+        disconnect(self.lm)
+        self.pacer = Pacer(*getattr(self.lm, "labelwright_limits", ()))
         self._engines: dict[Any, Any] = {}
+
+    def after_fork(self) -> None:
+        abandon(self._engines)
+        self._start_unshared()
 
     @cached_property
     def _route(self) -> tuple[str | None, str, str | None]:
@@ -140,6 +167,10 @@ class Endpoint:
     def is_openai(self) -> bool:
         return self._route[0] in {"openai", "openai-chat"}
 
+    def will_reason(self, request: Request) -> bool:
+        effort = request.config.reasoning
+        return self.reasons_by_default if effort is None else not effort.is_off
+
     @cached_property
     def can_stop_reasoning(self) -> bool:
         provider, model, _ = self._route
@@ -169,44 +200,88 @@ class Endpoint:
         is_openais_model = self.is_openai and bool(not self._route[2] or self.facts)
         return is_openais_model or select_backend(self.lm).model_type == "responses"
 
+    @property
+    def must_not_store(self) -> bool:
+        """Whether `store=False` has to stay even if it is rejected: only a server of the user's own may go without."""
+        return self._may_store and (not self._route[2] or select_backend(self.lm).model_type == "responses")
+
     def unstored(self, request: Request) -> Request:
         """The request, asking the provider not to keep it, unless the user has said otherwise."""
         if request.config.store is None and self._may_store:
             return replace(request, config=replace(request.config, store=False))
         return request
 
+    @cached_property
+    def _key(self) -> Any:
+        """The key that DSPy would send, as the LM or the environment gives it."""
+        if self._is_custom or "api_key" in self.given_settings:
+            return self.given_settings.get("api_key")
+        route = select_backend(self.lm).resolution
+        return os.environ.get(route.env_key) if route and route.env_key else None
+
+    @cached_property
+    def secrets(self) -> list[str]:
+        return list(secrets_in({**self.given_settings, "api_key": self._key}))
+
     def redact(self, message: str) -> str:
-        key = self.lm.kwargs.get("api_key")
-        return message.replace(key, "(key)") if isinstance(key, str) and len(key) > 7 else message
+        return redact(message, self.secrets)
+
+    def was_truncated(self, sent: Request, response: Response) -> bool:
+        return (self._route[0] in _SELF_HOSTED or is_from_ollama(response)) and was_truncated(sent, response)
 
     def send(self, request: Request) -> Response:
         with self._typed_errors():
             if self._is_watched():
                 with dspy.context(disable_history=True):
-                    return self.lm(request, cache=False, **self._timeout(request))
-            return self._counted(self._engine(request, None).complete(request))
+                    return self._checked(self._watched_lm(request, None)(request, cache=False))
+            return self._checked(self._counted(self._engine(request, None).complete(request)))
 
     async def asend(self, request: Request) -> Response:
         if self._is_custom and self.lm.async_engine is None:
             return await asyncio.to_thread(self.send, request)
+        loop = asyncio.get_running_loop()
         with self._typed_errors():
             if self._is_watched():
                 with dspy.context(disable_history=True):
-                    return await self.lm.acall(request, cache=False, **self._timeout(request))
-            return self._counted(await self._engine(request, asyncio.get_running_loop()).complete(request))
+                    return self._checked(await self._watched_lm(request, loop).acall(request, cache=False))
+            return self._checked(self._counted(await self._engine(request, loop).complete(request)))
+
+    def _watched_lm(self, request: Request, loop: asyncio.AbstractEventLoop | None) -> dspy.BaseLM:
+        """The LM to call, held to the engine chosen here if DSPy would choose another."""
+        if self._is_custom:
+            return self.lm
+        if _PASSED_ON.isdisjoint(request.config.extensions or ()):
+            return self.lm.copy(**self._client_options(request))
+        engine = self._engine(request, loop)
+        engines = {"engine": None, "async_engine": engine} if loop else {"engine": engine}
+        return self.lm.copy(**engines, **dict.fromkeys(CLIENT_KEYS & self.lm.kwargs.keys()))
+
+    def _checked(self, response: Response) -> Response:
+        if error := error_in(response):
+            raise error
+        return without_keys(response, self.secrets)
 
     @contextmanager
     def _typed_errors(self) -> Iterator[None]:
         try:
             with error_boundary(self.lm.model, unexpected=True):
                 yield
-        except ImportError as error:  # DSPy hands a name that it does not know to LiteLLM, which is optional
-            raise dspy.LMNotConfiguredError(f"check the name, which should be provider/model. {error}") from error
+        except ImportError as error:
+            if self._is_custom:
+                raise dspy.LMNotConfiguredError(str(error)) from error
+            raise dspy.LMNotConfiguredError(
+                "check the name, which should be provider/model. DSPy reaches some providers, and sends some "
+                'settings, only through LiteLLM; for those, run: pip install "dspy[litellm]"'
+            ) from error
 
-    def _timeout(self, request: Request) -> dict[str, int]:
-        if self._is_custom or self.lm.kwargs.get("timeout"):
-            return {}
-        return {"timeout": _LONG_TIMEOUT if reply_limit(request) > _LONG_REPLY_TOKENS else _TIMEOUT}
+    def _client_options(self, request: Request) -> dict[str, Any]:
+        """A time limit, and the key without the white space that a file or a paste left around it."""
+        options: dict[str, Any] = {}
+        if not self._is_custom and not self.lm.kwargs.get("timeout"):
+            options["timeout"] = _LONG_TIMEOUT if reply_limit(request) > _LONG_REPLY_TOKENS else _TIMEOUT
+        if isinstance(self._key, str) and self._key != self._key.strip():
+            options["api_key"] = self._key.strip()
+        return options
 
     def _is_watched(self) -> bool:
         """Callbacks and subclasses expect to see the call itself."""
@@ -220,7 +295,7 @@ class Endpoint:
     def _engine(self, request: Request, loop: asyncio.AbstractEventLoop | None) -> Any:
         """DSPy's choice of engine for the bare request: an option that the engine lacks is then given up."""
         extensions = {k: v for k, v in (request.config.extensions or {}).items() if k not in _PASSED_ON}
-        options = self._timeout(request)
+        options = self._client_options(request)
         key = (loop, *options.values(), *extensions)
         engine = self._engines.get(key)
         if engine is None or getattr(engine, "_closed", False):

@@ -1,5 +1,6 @@
 """Starting afresh in a forked child, which inherits its parent's connections and locks but none of its threads."""
 
+import ctypes
 import os
 from collections.abc import Callable
 from typing import Protocol
@@ -11,7 +12,6 @@ class Renewable(Protocol):
 
 
 _objects: WeakSet[Renewable] = WeakSet()
-_inherited: list[object] = []
 
 
 def in_forked_child(reset: Callable[[], None]) -> Callable[[], None]:
@@ -26,9 +26,9 @@ def renew_in_forked_child(instance: Renewable) -> None:
     _objects.add(instance)
 
 
-def abandon(*inherited: object) -> None:
-    """Keep the parent's objects from being collected in the child, where closing one could hang or harm the parent."""
-    _inherited.extend(inherited)
+def abandon(inherited: object) -> None:
+    """Never free an object of the parent's, even at exit. Closing it in the child could hang, or harm the parent."""
+    ctypes.pythonapi.Py_IncRef(ctypes.py_object(inherited))
 
 
 @in_forked_child

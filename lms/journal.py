@@ -12,6 +12,7 @@ from typing import Any
 
 from ..errors import RunFolderError
 from .cost import Account, Tally
+from .forks import abandon, renew_in_forked_child
 
 FORMAT = 1
 _PAYMENTS_AT_ONCE = 64
@@ -46,21 +47,31 @@ class Journal:
         self._folder = folder
         self._lock = threading.RLock()
         self._queued: list[tuple[Any, ...]] = []
-        try:
-            if folder is not None:
-                Path(folder).mkdir(parents=True, exist_ok=True)
-            path = ":memory:" if folder is None else Path(folder, "journal.sqlite")
-            self._db = sqlite3.connect(path, timeout=0, check_same_thread=False, isolation_level=None)
-            # The exclusive lock lasts until the connection closes or its process dies.
-            self._db.executescript("PRAGMA locking_mode=EXCLUSIVE; PRAGMA journal_mode=WAL; PRAGMA synchronous=NORMAL")
-            self._db.executescript(_SCHEMA + _PAYMENTS)
-        except (OSError, sqlite3.Error) as error:
-            raise self._problem(error) from None
+        self._db: sqlite3.Connection | None = self._connect()
+        renew_in_forked_child(self)
         try:
             self._opening = self._open(facts or {})
         except BaseException:
             self.close()
             raise
+
+    def _connect(self) -> sqlite3.Connection:
+        try:
+            if self._folder is not None:
+                Path(self._folder).mkdir(parents=True, exist_ok=True)
+            path = ":memory:" if self._folder is None else Path(self._folder, "journal.sqlite")
+            db = sqlite3.connect(path, timeout=0, check_same_thread=False, isolation_level=None)
+            # The exclusive lock lasts until the connection closes or its process dies.
+            db.executescript("PRAGMA locking_mode=EXCLUSIVE; PRAGMA journal_mode=WAL; PRAGMA synchronous=NORMAL")
+            db.executescript(_SCHEMA + _PAYMENTS)
+        except (OSError, sqlite3.Error) as error:
+            raise self._problem(error) from None
+        return db
+
+    def after_fork(self) -> None:
+        """Even closing the parent's connection would write to its file."""
+        abandon(self._db)
+        self._db, self._lock, self._queued = None, threading.RLock(), []
 
     def _open(self, facts: Mapping[str, Any]) -> int:
         """Check the facts, and return how many times the journal has been opened."""
@@ -110,11 +121,16 @@ class Journal:
 
     def close(self) -> None:
         with self._lock:
-            self._db.close()
+            if self._db:
+                self._db.close()
 
     def _run(self, statement: str, *values: Any) -> list[Any]:
         try:
             with self._lock:
+                if self._db is None:
+                    if self._folder is not None:
+                        raise RunFolderError(f"the run folder {self._folder} belongs to the process that opened it")
+                    self._db = self._connect()
                 return self._db.execute(statement, values).fetchall()
         except sqlite3.Error as error:
             raise self._problem(error) from None

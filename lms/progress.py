@@ -1,5 +1,6 @@
 """A progress bar that shows what a job has spent."""
 
+import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any, ClassVar
@@ -8,6 +9,7 @@ from weakref import WeakSet
 from tqdm.auto import tqdm
 
 from .cost import dollars
+from .forks import in_forked_child
 from .ledger import Ledger
 
 
@@ -19,6 +21,12 @@ class _Bar(tqdm):
     @property
     def format_dict(self) -> Any:
         return {**super().format_dict, "postfix": self.status()}
+
+
+@in_forked_child
+def _forget_bars() -> None:
+    _Bar._instances = WeakSet()
+    _Bar.set_lock(threading.RLock())
 
 
 @contextmanager

@@ -4,12 +4,9 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 import dspy
-from dspy.lm15 import response_from_openai_chat
 
 from ..errors import RowError
-from ..lms import quirks
-from ..lms.calls import accepted
-from ..lms.endpoint import request_kwargs
+from ..lms.exporting import chat_arguments, read_completion
 from ..lms.tracked import endpoint_behind
 from .predictions import failed, read_response
 
@@ -28,10 +25,7 @@ class Export:
     def request(self, text: str, **inputs: Any) -> dict[str, Any]:
         """The arguments of `client.chat.completions.create`, less any that the model is known to reject."""
         request, _ = self._prompt.request(self._endpoint, {"text": text, **inputs}, self._options)
-        body = request_kwargs(quirks.adapted(self._endpoint.unstored(request), self._endpoint.concessions), "chat")
-        if not self._endpoint.is_openai and "limit name" not in self._endpoint.concessions:
-            body["max_tokens"] = body.pop("max_completion_tokens")
-        return {"model": self._endpoint.wire_model, **body}
+        return chat_arguments(self._endpoint, request)
 
     def read(self, completion: Any, **inputs: Any) -> dspy.Prediction:
         """The prediction in a chat completion, given as the client's object or as a dict.
@@ -40,7 +34,10 @@ class Export:
         """
         body = completion if isinstance(completion, Mapping) else completion.model_dump(exclude_none=True)
         try:
-            response = accepted(response_from_openai_chat(body))
+            response = read_completion(self._endpoint, body)
         except RowError as error:
             return failed(error)
-        return read_response(response, self._prompt, inputs, self._calibration)
+        prediction = read_response(response, self._prompt, inputs, self._calibration)
+        if prediction.label is None and response.finish_reason == "length":
+            return failed("the reply was cut off at its limit; raise it with classifier.update_config(max_tokens=...)")
+        return prediction

@@ -10,7 +10,7 @@ from ..lms.endpoint import response_text
 from ..tasks.inputs import lettered
 from .answers import reasoning_in
 from .calibration import Calibration
-from .probabilities import answer_probability, label_probabilities
+from .probabilities import answer_share, label_probabilities
 from .prompt import Prompt
 
 
@@ -33,7 +33,9 @@ def read_response(
             probabilities = calibration.apply(probabilities)
             if calibration.offsets:
                 label = max(probabilities, key=probabilities.__getitem__)
-        confidence = probabilities[label] if probabilities else answer_probability(response.logprobs, label)
+        confidence = (
+            probabilities[label] if probabilities else answer_share(response.logprobs, label, prompt.allowed(inputs))
+        )
     threshold = calibration.review_below if calibration else None
     is_unsure = threshold is not None and (not probabilities or (confidence or 0) < threshold)
     return dspy.Prediction(

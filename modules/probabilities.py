@@ -40,6 +40,16 @@ def answer_probability(tokens: Sequence[TokenLogprob], label: str) -> float | No
     return found and min(1.0, math.exp(sum(token.logprob for token in found[0])))
 
 
+def answer_share(tokens: Sequence[TokenLogprob], label: str, labels: tuple[str, ...]) -> float | None:
+    """The label's share among the labels, or its plain probability if no alternatives are listed.
+
+    llama.cpp and Ollama report probabilities from before the grammar, most of which go to text that was not allowed.
+    Tokens that follow once a single label is left were forced, so they do not count against it.
+    """
+    shares = _shares(tokens, label, labels, until_settled=True) if label in labels else None
+    return shares[label] if shares else answer_probability(tokens, label)
+
+
 @lru_cache(maxsize=64)
 def _sorted_spellings(labels: tuple[str, ...], ending: bytes) -> tuple[list[bytes], list[str]]:
     pairs = sorted((_spelling(label) + ending, label) for label in labels)
@@ -52,6 +62,12 @@ def label_probabilities(tokens: Sequence[TokenLogprob], label: str, labels: tupl
     Only the generated path is visible. An alternative that several labels begin with is split evenly among them.
     Labels that leave the path by an unlisted token share what the listed ones left over, with a floor.
     """
+    return _shares(tokens, label, labels, until_settled=False)
+
+
+def _shares(
+    tokens: Sequence[TokenLogprob], label: str, labels: tuple[str, ...], *, until_settled: bool
+) -> dict[str, float] | None:
     found = _answer(tokens, label)
     if not found or not any(token.top for token in found[0]):
         return None
@@ -67,6 +83,8 @@ def label_probabilities(tokens: Sequence[TokenLogprob], label: str, labels: tupl
     mass = [0.0] * len(names)
     alive, reach, written, lead = set(range(len(names))), 1.0, b"", _bytes(path[0])[:skip]
     for token in path:
+        if until_settled and len(alive) == 1:
+            break
         own = _bytes(token)
         staying = matching(written + own[len(lead) :]) if own != lead else alive
         listed = [(_bytes(top), math.exp(top.logprob)) for top in token.top if top.token != token.token]

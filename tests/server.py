@@ -4,7 +4,8 @@ import json
 import re
 import threading
 import time
-from dataclasses import dataclass, field
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from math import log
 
@@ -41,6 +42,11 @@ class Reply:
     cached: int = 0
     chances: dict | None = None
     """The probability of each label, to be reported as the alternatives of the label's one token."""
+    reasoning: int = 0
+    """Hidden tokens. They are billed as output, and use up the reply limit first."""
+    cache_writes: int = 0
+    edit: Callable[[dict], object] | None = None
+    """Changes the response body in place."""
 
 
 @dataclass
@@ -70,6 +76,7 @@ class Server(ThreadingHTTPServer):
         self.delay, self.stall_seconds, self.keep = 0.0, 1.0, True
         self.seen, self.keys = [], set()
         self.calls = self.input_tokens = self.output_tokens = self.in_flight = self.most_in_flight = 0
+        self.reasoning_tokens = 0
         self.lock = threading.Lock()
         self.url = f"http://127.0.0.1:{self.server_port}/v1"
         threading.Thread(target=self.serve_forever, args=(0.01,), daemon=True).start()
@@ -115,13 +122,19 @@ class Server(ThreadingHTTPServer):
                 self.in_flight -= 1
 
     def _bill(self, seen, reply):
-        read, written = count_tokens(seen.text), count_tokens(reply.text)
+        read, written = count_tokens(seen.text), count_tokens(reply.text) + reply.reasoning
         if seen.limit and written > seen.limit:
-            reply, written = Reply(reply.text[: seen.limit * 4], "length"), seen.limit
+            hidden, written = min(reply.reasoning, seen.limit), seen.limit
+            text = reply.text[: (written - hidden) * 4]
+            reply = replace(reply, text=text, finish="length", chances=None, reasoning=hidden)
         with self.lock:
             self.input_tokens += read
             self.output_tokens += written
-        return (_responses_body if "input" in seen.body else _chat_body)(seen, reply, read, written)
+            self.reasoning_tokens += reply.reasoning
+        body = (_responses_body if "input" in seen.body else _chat_body)(seen, reply, read, written)
+        if reply.edit:
+            reply.edit(body)
+        return body
 
 
 class Handler(BaseHTTPRequestHandler):
@@ -175,7 +188,8 @@ def _chat_body(seen, reply, read, written):
     if logprobs := _logprobs(seen, reply):
         choice["logprobs"] = {"content": logprobs}
     usage = {"prompt_tokens": read, "completion_tokens": written, "total_tokens": read + written}
-    usage["prompt_tokens_details"] = {"cached_tokens": reply.cached}
+    usage["prompt_tokens_details"] = {"cached_tokens": reply.cached, "cache_write_tokens": reply.cache_writes}
+    usage["completion_tokens_details"] = {"reasoning_tokens": reply.reasoning}
     body = {"id": "c", "object": "chat.completion", "created": 0, "model": seen.body["model"], "choices": [choice]}
     return body | ({"usage": usage} if reply.usage else {})
 
@@ -186,5 +200,7 @@ def _responses_body(seen, reply, read, written):
     body["output"] = [{"type": "message", "role": "assistant", "content": [content]}]
     if reply.finish != "stop":
         body["incomplete_details"] = {"reason": "max_output_tokens" if reply.finish == "length" else reply.finish}
-    usage = {"input_tokens": read, "output_tokens": written, "input_tokens_details": {"cached_tokens": reply.cached}}
+    usage = {"input_tokens": read, "output_tokens": written}
+    usage["input_tokens_details"] = {"cached_tokens": reply.cached, "cache_write_tokens": reply.cache_writes}
+    usage["output_tokens_details"] = {"reasoning_tokens": reply.reasoning}
     return body | ({"usage": usage} if reply.usage else {})

@@ -11,6 +11,7 @@ import dspy
 from dspy.lm15 import Request, Response, UnsupportedModelError
 
 from ...errors import DataError, check_choice, require_extra
+from ..forks import in_forked_child
 
 if TYPE_CHECKING:
     from .model import LoadedModel
@@ -19,6 +20,12 @@ DEFAULT_MODEL = "HuggingFaceTB/SmolLM3-3B"
 
 _loaded: dict["_Weights", "LoadedModel"] = {}
 _loading = threading.Lock()
+
+
+@in_forked_child
+def _renew_lock() -> None:
+    global _loading
+    _loading = threading.Lock()
 
 
 def local_lm(

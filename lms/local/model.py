@@ -69,7 +69,7 @@ class LoadedModel:
         self._context = getattr(model.config.get_text_config(), "max_position_embeddings", tokenizer.model_max_length)
         if precision == "int8":
             quantise(model, dtype)
-        self._batcher = Batcher(PackedRunner(model) if PackedRunner.suits(model) else PlainRunner(model))
+        self._batcher = Batcher(lambda: PackedRunner(model) if PackedRunner.suits(model) else PlainRunner(model))
 
     def start(self, request: Request) -> tuple[Future[None], Callable[[], Response]]:
         """Queue a request. Once the future is done, the function builds the response."""
