@@ -1,19 +1,23 @@
 """OpenAI's Batch API: half the price, answered within a day. Submit, leave, and collect later."""
 
+import functools
 import json
 import os
-from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import replace
+import re
+import traceback
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, ParamSpec, TypeVar
 
 import dspy
 from dspy.lm15 import Usage
 
-from ..errors import BudgetError, ModelError, RowError, RunFolderError
+from ..errors import BudgetError, LabelwrightError, ModelError, RowError, RunFolderError
 from ..lms.budget import Budget, check_budget
 from ..lms.cost import Account, Cost, Tally
+from ..lms.exporting import usage_in
 from ..lms.journal import digest
+from ..lms.keys import redact
 from ..lms.prices import Price
 from ..lms.tracked import endpoint_behind, require_lm
 from ..modules.bulk import Inputs, Predictions, distinct_rows
@@ -25,12 +29,39 @@ from ..tasks.inputs import lettered
 
 MAX_REQUESTS, MAX_BYTES = 50_000, 200_000_000
 """OpenAI's limits on one batch."""
+MAX_TOKENS = 2_000_000
+"""The tokens that an account of a low tier may have in the queue."""
 
+_BYTES_A_TOKEN = 3
 _FORMAT = 1
 _URL = "/v1/chat/completions"
 _FINISHED = {"completed", "failed", "expired", "cancelled"}
 
 
+Arguments = ParamSpec("Arguments")
+Result = TypeVar("Result")
+
+
+def _hiding_the_key(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
+    """The client's errors pass as they are, unless one holds a key: a ModelError without it then takes its place."""
+
+    @functools.wraps(function)
+    def guarded(*arguments: Arguments.args, **options: Arguments.kwargs) -> Result:
+        try:
+            return function(*arguments, **options)
+        except LabelwrightError:
+            raise
+        except Exception as error:
+            chain = "".join(traceback.format_exception(error, limit=0))
+            safe = _redact(chain, options.get("client"))
+            if safe == chain:
+                raise
+        raise ModelError(" ".join(safe.split()))
+
+    return guarded
+
+
+@_hiding_the_key
 def submit(
     classifier: Classifier,
     texts: Iterable[Inputs],
@@ -43,8 +74,8 @@ def submit(
     """Send the rows in as many batches as the limits need, and return the batches' ids.
 
     `client` is an `openai.OpenAI`, and `lm` names the model. `folder` keeps what `collect` needs, without the
-    texts. Calling this again sends only what an interrupted call had not. With a budget, nothing is sent unless the
-    worst case fits.
+    texts. Calling this again sends only what an interrupted call had not, and batches that OpenAI refused. With a
+    budget, nothing is sent unless the worst case fits.
     """
     lm = require_lm(lm or classifier.lm)
     rows, places = distinct_rows(texts)
@@ -54,41 +85,40 @@ def submit(
         worst = Tally()
         for line in _lines(export, rows, {}):
             body = json.loads(line)["body"]
-            usage = Usage(input_tokens=len(line), output_tokens=body.get("max_completion_tokens") or body["max_tokens"])
+            limit = body.get("max_completion_tokens") or body["max_tokens"]
+            usage = Usage(input_tokens=len(line), output_tokens=limit, cache_write_tokens=len(line))
             worst = worst.plus(Tally.of(usage, _half_price(lm)))
         if cap := budget.exceeded_by(worst):
             raise BudgetError(f"these rows could cost more than the budget ({cap}); nothing was sent")
     Path(folder).mkdir(parents=True, exist_ok=True)
-    fresh: dict[str, Any] = {"format": _FORMAT, "id": job_id, "parts": []}
+    fresh: dict[str, Any] = {"format": _FORMAT, "id": job_id, "parts": [], "is_whole": False}
     job = _read(folder) if Path(folder, "job.json").exists() else fresh
     if job["id"] != job_id:
         raise RunFolderError(f"{folder} holds a batch job for other rows, another classifier or another model")
+    if job["is_whole"]:
+        _advance(folder, job, client, retry_any=True)
+        return [part["batch"] for part in job["parts"] if "batch" in part]
     classifier.save(Path(folder, "classifier.json"))
     options = {index: lettered(row["options"]) for index, row in enumerate(rows) if row.get("options") is not None}
-    job |= {"model": lm.model, "places": places, "options": options, "errors": {}, "is_whole": False}
-    for number, lines in enumerate(_split(_lines(export, rows, job["errors"]))):
-        if is_new := number == len(job["parts"]):
-            upload = client.files.create(file=("requests.jsonl", b"".join(lines)), purpose="batch")
-            job["parts"].append({"file": upload.id})
-            _write(folder, job)
-        part = job["parts"][number]
+    job |= {"model": lm.model, "places": places, "options": options, "errors": {}}
+    uploaded: set[str] = set()
+    for part in job["parts"]:
+        uploaded.update(json.loads(line)["custom_id"] for line in _download(client, part["file"]))
         if "batch" not in part:
-            # A kill may have come between creating the batch and writing its id down.
-            earlier = (
-                () if is_new else (batch for batch in client.batches.list() if batch.input_file_id == part["file"])
-            )
-            settings = {"input_file_id": part["file"], "endpoint": _URL, "completion_window": "24h"}
-            part["batch"] = (
-                next(iter(earlier), None) or client.with_options(max_retries=0).batches.create(**settings)
-            ).id
-            _write(folder, job)
+            _start(folder, job, part, client, is_new=False)
+    for lines in _split(_lines(export, rows, job["errors"], skip=uploaded), MAX_TOKENS * _BYTES_A_TOKEN):
+        job["parts"].append(_upload(client, lines))
+        _write(folder, job)
+        _start(folder, job, job["parts"][-1], client, is_new=True)
     _write(folder, job | {"is_whole": True})
     return [part["batch"] for part in job["parts"]]
 
 
+@_hiding_the_key
 def collect(folder: str | os.PathLike[str], *, client: Any, lm: dspy.BaseLM | None = None) -> Predictions | None:
     """The predictions in the order submitted, or None while a batch is still running.
 
+    Batches that found OpenAI's queue full are sent again from here, one at a time, so call it until it returns.
     A row that failed or expired has an `error`; submit those again under another folder.
     """
     job, lm = _read(folder), require_lm(lm)
@@ -96,8 +126,7 @@ def collect(folder: str | os.PathLike[str], *, client: Any, lm: dspy.BaseLM | No
         raise RunFolderError(f"submitting {folder} was interrupted; call submit again to send the rest")
     if lm.model != job["model"]:
         raise RunFolderError(f"{folder} was submitted to {job['model']}; pass that model as lm=")
-    batches = [client.batches.retrieve(part["batch"]) for part in job["parts"]]
-    if any(batch.status not in _FINISHED for batch in batches):
+    if (batches := _advance(folder, job, client, retry_any=False)) is None:
         return None
     export = load(Path(folder, "classifier.json")).export(lm)
     answers = {index: failed(error) for index, error in job["errors"].items()}
@@ -105,13 +134,13 @@ def collect(folder: str | os.PathLike[str], *, client: Any, lm: dspy.BaseLM | No
     for line in _results(client, batches):
         index, body = line["custom_id"], (line.get("response") or {}).get("body") or {}
         if error := line.get("error") or body.get("error"):
-            answers[index] = failed(error.get("message") or error.get("code"))
+            answers[index] = failed(_redact(str(error.get("message") or error.get("code")), client))
             continue
         answers[index] = export.read(body, options=job["options"].get(index))
-        usage = Usage(input_tokens=body["usage"]["prompt_tokens"], output_tokens=body["usage"]["completion_tokens"])
+        usage = usage_in(body)
         spent = spent.plus(Tally.of(usage, _half_price(lm)))
-        listed = listed.plus(Tally.of(usage, endpoint_behind(lm).price))
-    causes = "; ".join(_cause(batch) for batch in batches if batch.status != "completed")
+        listed = listed.plus(Tally.of(Usage(usage.input_tokens, usage.output_tokens), endpoint_behind(lm).price))
+    causes = _redact("; ".join(_cause(batch) for batch in batches if batch.status != "completed"), client)
     if batches and all(batch.status == "failed" for batch in batches):
         raise ModelError(f"OpenAI refused the job: {causes}")
     missing = failed(causes or "the batch returned nothing for this row")
@@ -121,21 +150,90 @@ def collect(folder: str | os.PathLike[str], *, client: Any, lm: dspy.BaseLM | No
     return predictions
 
 
-def _lines(export: Any, rows: list[Mapping[str, Any]], errors: dict[str, str]) -> Iterator[bytes]:
+def _advance(folder: str | os.PathLike[str], job: dict[str, Any], client: Any, *, retry_any: bool) -> list[Any] | None:
+    """The job's batches if all have ended. Otherwise None, after starting the next part if the queue is free.
+
+    A batch that was refused cost nothing. It waits for its turn if the queue was full, or with `retry_any`.
+    """
+    batches = []
+    for part in [part for part in job["parts"] if "batch" in part]:
+        batch = client.batches.retrieve(part["batch"])
+        queue_tokens = _queue_limit(batch)
+        if queue_tokens or (retry_any and batch.status == "failed"):
+            place = job["parts"].index(part)
+            job["parts"][place : place + 1] = _requeued(part, queue_tokens, client)
+            _write(folder, job)
+        else:
+            batches.append(batch)
+    if any(batch.status not in _FINISHED for batch in batches):
+        return None
+    if waiting := [part for part in job["parts"] if "batch" not in part]:
+        _start(folder, job, waiting[0], client, is_new=False)
+        return None
+    return batches
+
+
+def _queue_limit(batch: Any) -> int | None:
+    """The account's limit on enqueued tokens, if the batch was refused for it."""
+    for error in _errors(batch):
+        if batch.status == "failed" and error.code == "token_limit_exceeded":
+            stated = re.search(r"Limit: (\d[\d,]*)", error.message or "")
+            return int(stated[1].replace(",", "")) if stated else MAX_TOKENS
+    return None
+
+
+def _requeued(part: dict[str, Any], queue_tokens: int | None, client: Any) -> list[dict[str, Any]]:
+    """The parts that take a refused one's place, each small enough for the queue."""
+    refused = [*part.get("refused", []), part["batch"]]
+    if queue_tokens:
+        # After a second refusal the usual bytes a token are in doubt, and no token is less than a byte.
+        size = queue_tokens * (_BYTES_A_TOKEN if len(refused) == 1 else 1)
+        pieces = list(_split(_download(client, part["file"]), size))
+        if len(pieces) > 1:
+            return [_upload(client, lines) for lines in pieces]
+    return [{"file": part["file"], "refused": refused}]
+
+
+def _start(
+    folder: str | os.PathLike[str], job: dict[str, Any], part: dict[str, Any], client: Any, *, is_new: bool
+) -> None:
+    # A kill may have come between creating the batch and writing its id down.
+    known = () if is_new else client.batches.list()
+    earlier = (each for each in known if each.input_file_id == part["file"] and each.id not in part.get("refused", []))
+    settings = {"input_file_id": part["file"], "endpoint": _URL, "completion_window": "24h"}
+    part["batch"] = (next(earlier, None) or client.with_options(max_retries=0).batches.create(**settings)).id
+    _write(folder, job)
+
+
+def _upload(client: Any, lines: list[bytes]) -> dict[str, Any]:
+    return {"file": client.files.create(file=("requests.jsonl", b"".join(lines)), purpose="batch").id}
+
+
+def _download(client: Any, file: str) -> list[bytes]:
+    return [line for line in client.files.content(file).content.splitlines(keepends=True) if line.strip()]
+
+
+def _lines(
+    export: Any, rows: list[Mapping[str, Any]], errors: dict[str, str], skip: Container[str] = ()
+) -> Iterator[bytes]:
     for index, row in enumerate(rows):
+        if str(index) in skip:
+            continue
         try:
-            request = {"custom_id": str(index), "method": "POST", "url": _URL, "body": export.request(**row)}
+            body = export.request(**row)
         except RowError as error:
             errors[str(index)] = str(error)
         else:
+            body.update(body.pop("extra_body", {}))
+            request = {"custom_id": str(index), "method": "POST", "url": _URL, "body": body}
             yield json.dumps(request, ensure_ascii=False).encode() + b"\n"
 
 
-def _split(lines: Iterable[bytes]) -> Iterator[list[bytes]]:
+def _split(lines: Iterable[bytes], most_bytes: int) -> Iterator[list[bytes]]:
     part: list[bytes] = []
     size = 0
     for line in lines:
-        if part and (len(part) == MAX_REQUESTS or size + len(line) > MAX_BYTES):
+        if part and (len(part) == MAX_REQUESTS or size + len(line) > min(most_bytes, MAX_BYTES)):
             yield part
             part, size = [], 0
         part.append(line)
@@ -147,17 +245,25 @@ def _split(lines: Iterable[bytes]) -> Iterator[list[bytes]]:
 def _results(client: Any, batches: list[Any]) -> Iterator[dict[str, Any]]:
     for batch in batches:
         for file in filter(None, [batch.output_file_id, batch.error_file_id]):
-            yield from map(json.loads, filter(None, client.files.content(file).content.splitlines()))
+            yield from map(json.loads, _download(client, file))
+
+
+def _errors(batch: Any) -> list[Any]:
+    return (batch.errors.data if batch.errors else None) or []
+
+
+def _redact(text: str, client: Any) -> str:
+    return redact(text, [str(getattr(client, "api_key", ""))])
 
 
 def _cause(batch: Any) -> str:
-    details = [error.message for error in (batch.errors.data if batch.errors else None) or []]
+    details = [error.message for error in _errors(batch)]
     return ": ".join([f"batch {batch.id} {batch.status}", *details[:1]])
 
 
 def _half_price(lm: dspy.BaseLM) -> Price | None:
     price = endpoint_behind(lm).price
-    return price and replace(price, input=price.input / 2, output=price.output / 2)
+    return price and Price(*(rate and rate / 2 for rate in vars(price).values()))
 
 
 def _read(folder: str | os.PathLike[str]) -> dict[str, Any]:

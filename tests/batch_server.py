@@ -1,9 +1,16 @@
 """OpenAI's Batch API on the scripted server."""
 
 import json
+import math
 from email import message_from_bytes
 
-from server import Handler
+from server import Handler, count_tokens
+
+
+def batch_server(serve, script):
+    server = serve(script, handler=BatchHandler)
+    server.files, server.batches, server.fail_at = {}, [], None
+    return server
 
 
 class BatchHandler(Handler):
@@ -20,6 +27,10 @@ class BatchHandler(Handler):
             return self.send(json.dumps({"id": store(server, parts["file"].get_payload(decode=True))}).encode())
         batch = {**json.loads(data), "id": f"batch_{len(server.batches)}", "status": "in_progress"}
         assert (batch["completion_window"], batch["endpoint"]) == ("24h", "/v1/chat/completions")
+        running = [each for each in server.batches if each["status"] == "in_progress"]
+        if sum(_tokens(server, each) for each in [*running, batch]) > getattr(server, "queue_tokens", math.inf):
+            message = f"Enqueued token limit reached for this model. Limit: {server.queue_tokens:,} enqueued tokens."
+            batch |= {"status": "failed", "errors": {"data": [{"code": "token_limit_exceeded", "message": message}]}}
         server.batches.append(batch)
         self.send(json.dumps(batch).encode(), 500 if len(server.batches) == server.fail_at else 200)
 
@@ -29,6 +40,11 @@ class BatchHandler(Handler):
             return self.send(self.server.files[rest[0]])
         batches = self.server.batches
         self.send(json.dumps(batches[int(rest[0][6:])] if rest else {"data": batches, "has_more": False}).encode())
+
+
+def _tokens(server, batch):
+    lines = server.files[batch["input_file_id"]].splitlines()
+    return sum(count_tokens(json.dumps(json.loads(line)["body"]["messages"])) for line in lines)
 
 
 def store(server, data):
