@@ -1,4 +1,4 @@
-"""A web service. Run it with: CLASSIFIER=tours.json MODEL=openai/gpt-4o-mini uvicorn service:app"""
+"""A web service. Run it with: CLASSIFIER=tours.json MODEL=openai/gpt-6-luna uvicorn service:app"""
 
 import os
 
