@@ -4,6 +4,7 @@ import json
 import re
 import threading
 import time
+from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -77,6 +78,7 @@ class Server(ThreadingHTTPServer):
         self.seen, self.keys = [], set()
         self.calls = self.input_tokens = self.output_tokens = self.in_flight = self.most_in_flight = 0
         self.reasoning_tokens = 0
+        self.connections = Counter()
         self.lock = threading.Lock()
         self.url = f"http://127.0.0.1:{self.server_port}/v1"
         threading.Thread(target=self.serve_forever, args=(0.01,), daemon=True).start()
@@ -144,6 +146,7 @@ class Handler(BaseHTTPRequestHandler):
 
     def do_POST(self):
         self.server.keys.add(self.headers["Authorization"])
+        self.server.connections[self.client_address] += 1
         outcome = self.server.complete(json.loads(self.rfile.read(int(self.headers["Content-Length"]))))
         if outcome is None:
             self.close_connection = True

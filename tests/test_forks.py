@@ -44,14 +44,16 @@ def echo(serve):
 def test_each_row_gets_its_own_answer(options, echo, program):
     program.set_lm(echo.lm(**options))
     program(text="boat")
-    assert in_children(lambda text: program(text=text).label, TEXTS) == RIGHT
+    (parents,) = echo.connections
+    assert in_children(lambda text: program(text=text).label, TEXTS) == RIGHT and echo.connections[parents] == 1
     assert program(text="food").label == "food"
 
 
 def test_an_lm_that_only_dspy_used_before_the_fork(echo, program):
     lm = echo.lm(timeout=20)
     lm("hello")
-    assert in_children(lambda text: program(text=text, lm=lm).label, TEXTS) == RIGHT
+    (parents,) = echo.connections
+    assert in_children(lambda text: program(text=text, lm=lm).label, TEXTS) == RIGHT and echo.connections[parents] == 1
 
 
 def test_bulk_and_async_calls(echo, program):
