@@ -15,6 +15,7 @@ from pathlib import Path
 os.environ.setdefault("LITELLM_LOCAL_MODEL_COST_MAP", "True")
 
 import dspy
+import numpy as np
 from stored import StoredEngine
 
 from labelwright import Classifier, Task, evaluate, local_lm, with_price
@@ -29,6 +30,7 @@ SETS = {
     "sst5": ("Classify the sentiment of the movie review.", 10),
     "companies": ("Classify the company by its industry group.", 4),
     "banking77": ("Classify the bank customer's message by intent.", 4),
+    "massive_de": ("Classify the request to a voice assistant by intent.", 4),
 }
 """Each set's seed instructions, and its training rows a label."""
 
@@ -60,10 +62,13 @@ def sample(data, name, seed=0, test_rows=200, spare_rows=None, **options):
     return Sample(program, train, spare, held_out, task.label_shares)
 
 
-def models(stream=""):
-    """The embedded model as task model and as prompt model, at gpt-4o-mini's and gpt-4.1's list prices."""
+def models(stream="", alternatives=None):
+    """The embedded model as task model and as prompt model, at gpt-4o-mini's and gpt-4.1's list prices.
+
+    With `alternatives`, a reply lists only that many for each token; with 0 it has no log-probabilities.
+    """
     local = local_lm()
-    engine = StoredEngine(local, stream)
+    engine = StoredEngine(local, stream, alternatives)
     return (
         with_price(dspy.LM(local.model, engine=engine, cache=False), input=0.15, output=0.60),
         with_price(
@@ -112,12 +117,21 @@ def compiled_row(program, rows):
         "tokens_a_row": result.cost.input_tokens / len(rows),
         "answers": encode(result.predicted, program.labels),
     }
+    if all(each.confidence is not None for each in result.predictions):
+        rightness = [gold == answer for gold, answer in zip(result.gold, result.predicted, strict=True)]
+        row["calibration_error"] = calibration_error([each.confidence for each in result.predictions], rightness)
     if report := program.report:
         scored = report.candidates.dropna(subset="score")
         row |= {"list_tokens": report.cost.list_tokens, "list_usd": report.cost.list_usd, "calls": report.cost.calls}
         row |= {"seed_score": report.seed_score, "best_score": report.best_score, "scored": len(scored)}
         row |= {"stop_reason": report.stop_reason}
     return row
+
+
+def calibration_error(confidence, is_right):
+    """The expected gap between confidence and accuracy, over ten bins of equal width."""
+    bins = np.minimum(np.array(confidence) * 10, 9).astype(int)
+    return float(np.abs(np.bincount(bins, np.subtract(confidence, is_right))).sum() / len(bins))
 
 
 def encode(answers, labels):

@@ -5,6 +5,7 @@ import math
 import threading
 import time
 from collections import defaultdict
+from dataclasses import replace
 from pathlib import Path
 
 import diskcache
@@ -55,8 +56,8 @@ class StoredEngine:
 
     supports_response_schema = True
 
-    def __init__(self, lm, stream):
-        self._engine, self._stream = lm.engine, stream
+    def __init__(self, lm, stream, alternatives=None):
+        self._engine, self._stream, self._alternatives = lm.engine, stream, alternatives
         self.supported_params = lm.engine.supported_params
         self._replies = diskcache.Cache(CACHE / "replies", size_limit=2**34)
         self._seen = {}
@@ -77,7 +78,13 @@ class StoredEngine:
                 reply, self._replies[f"{key} seconds"] = timed_reply(self._engine, request)
                 self._replies[key] = reply
         self._seconds[key] = self._replies.get(f"{key} seconds", math.nan)
-        return response_from_dict(self._replies[key])
+        return self._withholding(response_from_dict(self._replies[key]))
+
+    def _withholding(self, response):
+        if self._alternatives is None or not response.logprobs:
+            return response
+        tokens = tuple(replace(token, top=token.top[: self._alternatives]) for token in response.logprobs)
+        return replace(response, logprobs=tokens if self._alternatives else None)
 
     def __deepcopy__(self, memo):
         return self

@@ -1,14 +1,16 @@
 """The commands that compile: demo, compile, estimate and compare."""
 
+import json
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
 from ..errors import DataError
+from .compile_summary import print_report
 from .file_options import Columns
 from .model_options import Caps, Model
-from .options import check_outputs
+from .options import INCOMPLETE, INTERRUPTED, WORSE, check_outputs
 from .search_options import METHODS, Search
 
 File = Annotated[Path, typer.Argument(help="Labelled rows: CSV, TSV, JSON Lines, JSON, Parquet or xlsx.")]
@@ -16,17 +18,23 @@ Method = Annotated[str, typer.Option(help=", ".join(METHODS) + ".")]
 Seed = Annotated[int, typer.Option(help="Fixes the split and every random choice.", min=0)]
 RunDir = Annotated[Path | None, typer.Option(help="Where the run is kept, to go on later. Default: beside --out.")]
 Html = Annotated[Path | None, typer.Option(help="Also write an HTML report here.")]
-INTERRUPTED = 130
 
 
 def _prepare(file: Path, columns: Columns, search: Search, model: Model, method: str, seed: int, caps: Caps) -> Any:
+    """The teleprompter, the seed program, and the training and held-out rows."""
+    from ..optimizers.calibration.optimizer import HeadOptimizer
     from ..studies.holdout import trial
 
     task = columns.task(file, search.label)
-    rows, program = trial(task, search.per_label, search.test_rows, seed), search.program(task)
+    rows, program = trial(task, search.rows_a_label, search.test_rows, seed), search.program(task)
     program.set_lm(model.lm())
-    common = {"seed": seed, "budget": caps.budget(), "num_threads": model.threads, "label_shares": rows.label_shares}
-    return search.optimizer(method, prompt_model=search.prompt_lm(model), **common), program, rows
+    common = {"seed": seed, "budget": caps.budget(), "num_threads": model.threads}
+    common["label_shares"] = search.label_shares() or rows.label_shares
+    (optimizer,) = search.optimizers([method.lower()], model, prompt_model=search.prompt_lm(model), **common).values()
+    if not isinstance(optimizer, HeadOptimizer):
+        return optimizer, program, rows.train, rows.test
+    optimizer.asked_per_label = search.per_label
+    return optimizer, program, rows.kept, rows.test
 
 
 def compile_(
@@ -42,41 +50,45 @@ def compile_(
     report: Html = None,
 ) -> None:
     """Compile a classifier, and report its F1 on held-out rows before and after."""
+    from ..lms.inheritance import Inheriting, format_1_runs
+    from ..modules.streaming import unfinished
+
     check_outputs([file], [out, report])
     if out.suffix != ".json":
         raise DataError(f"--out must end in .json, got {out}")
-    optimizer, program, rows = _prepare(file, columns, search, model, method, seed, caps)
-    optimizer.run_dir = run_dir or out.with_suffix(".run") / optimizer.run_name(program, trainset=rows.train)
-    typer.echo(f"{type(optimizer).__name__}: {len(rows.train)} training rows, {len(rows.test)} held out", err=True)
-    compiled = optimizer.compile(program, trainset=rows.train, testset=rows.test)
-    compiled.save(out)
-    _print_report(compiled.report)
-    typer.echo(f"Saved to {out.resolve()}")
+    check_outputs([file, out], [unfinished(path) for path in (out, report) if path])
+    optimizer, program, train, test = _prepare(file, columns, search, model, method, seed, caps)
+    root = out.with_suffix(".run")
+    optimizer.run_dir = run_dir or Inheriting(root / optimizer.run_name(program, trainset=train), format_1_runs(root))
+    typer.echo(f"{type(optimizer).__name__}: {len(train):,} training rows, {len(test)} held out", err=True)
+    compiled = optimizer.compile(program, trainset=train, testset=test)
+    ending = compiled.report.stop_reason
+    # Unfinished work takes a name only while no other work has it.
+    is_set_aside = ending == "worse" or (not compiled.report.is_finished and out.exists())
+    saved_as = unfinished(out) if is_set_aside else out
+    if ending != "worse":
+        compiled.save(saved_as)
+    if compiled.report.is_finished:
+        unfinished(out).unlink(missing_ok=True)
+    print_report(compiled.report)
+    if ending != "worse":
+        typer.echo(f"Saved to {saved_as.resolve()}")
     if report:
         from ..studies.pages import html_report
 
-        html_report(compiled).save(report)
-        typer.echo(f"Report in {report.resolve()}")
-    if compiled.report.stop_reason == "interrupted":
+        html_report(compiled).save(page := unfinished(report) if is_set_aside else report)
+        typer.echo(f"Report in {page.resolve()}")
+    if ending == "worse":
+        kept = Path(optimizer.run_dir, "rejected.json")
+        typer.echo(f"The result is worse than the seed prompt, so {out} was not written. It is in {kept}.", err=True)
+        raise typer.Exit(WORSE)
+    if is_set_aside:
+        typer.echo(f"The compile did not finish, so {out} is as it was.", err=True)
+    if ending == "interrupted":
         typer.echo("Interrupted. The best prompt so far is saved; run the same command to go on.", err=True)
         raise typer.Exit(INTERRUPTED)
-
-
-def _print_report(report: Any) -> None:
-    from ..studies.intervals import gain_between
-
-    typer.echo(f"Prompt:\n\n{report.prompt}\n")
-    before, after = report.held_out_before, report.held_out_after
-    if before and after:
-        typer.echo(f"Held-out weighted F1: {before.weighted_f1:.3f} before, {after.weighted_f1:.3f} after")
-        typer.echo(f"Change on {len(after.gold)} rows: {gain_between(before, after)}. Invalid answers: {after.invalid}")
-        if report.groups:
-            table = after.by_group.assign(weighted_f1_before=before.by_group.weighted_f1)
-            typer.echo(table.round(3).to_string())
-    elif report.best_score is not None:
-        scores = f"{report.seed_score:.3f} before, {report.best_score:.3f} after"
-        typer.echo(f"No held-out figure. On the {report.scored_on} rows, which flatter it, {report.metric}: {scores}")
-    typer.echo(f"Cost: {report.cost}. {report.seconds:.0f} seconds. Stop reason: {report.stop_reason}")
+    if is_set_aside:
+        raise typer.Exit(INCOMPLETE)
 
 
 def demo(
@@ -86,7 +98,7 @@ def demo(
 ) -> None:
     """Compile a bundled, model-written sample of tour listings. Needs no key and no file."""
     sample = Path(__file__).parent.parent / "tasks" / "tours.csv"
-    search = Search(instructions="Pick the tour's category.", per_label=6)
+    search = Search(instructions="Pick the tour's category.")
     compile_(sample, Columns(), search, model, Caps(), out, report=report)
 
 
@@ -94,8 +106,8 @@ def estimate(
     file: File, columns: Columns, search: Search, model: Model, caps: Caps, method: Method = "codebook", seed: Seed = 0
 ) -> None:
     """Give a range for what `compile` would use, without calling a model."""
-    optimizer, program, rows = _prepare(file, columns, search, model, method, seed, caps)
-    typer.echo(f"{type(optimizer).__name__}: {optimizer.estimate(program, trainset=rows.train, testset=rows.test)}")
+    optimizer, program, train, test = _prepare(file, columns, search, model, method, seed, caps)
+    typer.echo(f"{type(optimizer).__name__}: {optimizer.estimate(program, trainset=train, testset=test)}")
 
 
 def compare(
@@ -115,7 +127,6 @@ def compare(
 ) -> None:
     """Compare methods on the same splits: held-out F1 against cost."""
     import dspy
-    import yaml
 
     from .. import studies
     from ..studies.peers import PEERS
@@ -125,23 +136,21 @@ def compare(
     check_outputs([file], [out, report])
     if out.suffix != ".csv" or any("=" not in each for each in grid or []):
         raise DataError("--out must end in .csv, and each --grid must look like depth=2,5")
-    values = {
-        name.replace("-", "_"): yaml.safe_load(f"[{rest}]") for name, rest in (g.split("=", 1) for g in grid or [])
-    }
+    values = {name.replace("-", "_"): _grid_values(rest) for name, rest in (g.split("=", 1) for g in grid or [])}
     task, lm = columns.task(file, search.label), model.lm()
     common = {"prompt_model": search.prompt_lm(model) or lm, "num_threads": model.threads}
     with dspy.context(lm=lm):
-        methods = {
-            name: PEERS[name](**common) if name in PEERS else search.optimizer(name, strict=False, **common)
-            for name in map(str.lower, method or METHODS)
-        }
+        names = [name.lower() for name in method or METHODS]
+        shares = search.label_shares()
+        ours = search.optimizers([name for name in names if name not in PEERS], model, label_shares=shares, **common)
+        methods = {name: ours.get(name) or PEERS[name](**common) for name in names}
         table = studies.compare(
             search.program(task),
             task,
             methods,
             seeds=range(seeds),
             grid=values,
-            per_label=search.per_label,
+            per_label=search.rows_a_label,
             test_rows=search.test_rows,
             budget=caps.budget(),
             run_dir=run_dir or out.with_suffix(".run"),
@@ -154,3 +163,14 @@ def compare(
     typer.echo(f"Table in {out.resolve()}")
     if report:
         studies.html_report(table).save(report)
+
+
+def _grid_values(listed: str) -> list[Any]:
+    """Numbers, true, false and null as such, and anything else as text."""
+    values = []
+    for word in map(str.strip, listed.split(",")):
+        try:
+            values.append(json.loads(word.lower()))
+        except ValueError:
+            values.append(word)
+    return values

@@ -64,6 +64,19 @@ class Model:
         return with_limits(lm, requests_per_minute=self.requests_per_minute, tokens_per_minute=self.tokens_per_minute)
 
 
+def embedder_named(name: str | None, model: Model) -> Any:
+    """What `--embedder` means. A hosted one is sought on the same server as the model."""
+    if name is None or name.lower() == "none":
+        return None
+    if not name.startswith(("openai/", "azure/")):
+        return name
+    import dspy
+
+    if model.api_base:
+        return dspy.Embedder(name, api_base=model.api_base, api_key=model.api_key or "none")
+    return dspy.Embedder(name)
+
+
 @dataclass
 class Caps:
     max_usd: Annotated[float | None, option("Budget", "Never spend more dollars than this.")] = None

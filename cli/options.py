@@ -14,6 +14,9 @@ from typer.core import TyperCommand
 
 from ..errors import DataError
 
+INCOMPLETE, WORSE, INTERRUPTED = 3, 4, 130
+"""Exit statuses."""
+
 
 def option(panel: str, text: str, *names: str, **settings: Any) -> Any:
     return typer.Option(*names, help=text, rich_help_panel=panel, **settings)

@@ -1,5 +1,6 @@
 """The commands that run a saved classifier: evaluate and predict."""
 
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -7,23 +8,30 @@ import typer
 
 from ..errors import DataError
 from .file_options import Columns
-from .model_options import Caps, Model
-from .options import check_outputs, option
+from .model_options import Caps, Model, embedder_named
+from .options import INCOMPLETE, check_outputs, option
 
 Saved = Annotated[Path, typer.Argument(help="A saved classifier.")]
 File = Annotated[Path, typer.Argument(help="Rows: CSV, TSV, JSON Lines, JSON, Parquet or xlsx.")]
-INCOMPLETE = 3
 
 
-def _load(path: Path, columns: Columns, model: Model) -> Any:
+@dataclass
+class Loading:
+    same_model: Annotated[
+        bool, option("Model", "--model is the one that it was compiled for, under another name.", "--same-model")
+    ] = False
+    embedder: Annotated[str | None, option("Model", "The hosted embedder that it was compiled with, if any.")] = None
+
+
+def _load(path: Path, columns: Columns, model: Model, loading: Loading) -> Any:
     from ..modules.loading import load
     from ..modules.router import Router
 
-    program = load(path)
+    program = load(path, embedder=embedder_named(loading.embedder, model))
     if isinstance(program, Router) != bool(columns.group):
         raise DataError("--group must be given for a classifier that was compiled with it, and only then")
-    program.set_lm(model.lm())
-    return program
+    program.set_lm(lm := model.lm())
+    return program.same_model(lm.model) if loading.same_model else program
 
 
 def evaluate(
@@ -32,18 +40,22 @@ def evaluate(
     columns: Columns,
     model: Model,
     caps: Caps,
+    loading: Loading,
     label: Annotated[str, option("File", "The column with the label.")] = "label",
 ) -> None:
     """Score a saved classifier on labelled rows."""
     from ..modules.evaluation import evaluate
 
     rows = columns.task(file, label).examples
-    result = evaluate(_load(classifier, columns, model), rows, budget=caps.budget(), num_threads=model.threads)
+    result = evaluate(_load(classifier, columns, model, loading), rows, budget=caps.budget(), num_threads=model.threads)
     typer.echo((result.by_group if columns.group else result.per_label).round(3).to_string())
     typer.echo(
         f"\nWeighted F1 {result.weighted_f1:.3f}, macro F1 {result.macro_f1:.3f}, accuracy {result.accuracy:.3f}"
     )
-    typer.echo(f"{len(result.gold)} rows, {result.invalid} invalid, {len(result.failed)} failed. Cost: {result.cost}")
+    counts = f"{len(result.gold)} rows, {result.invalid} invalid, {len(result.failed)} failed"
+    if result.uncalibrated:
+        counts += f", {result.uncalibrated} uncalibrated"
+    typer.echo(f"{counts}. Cost: {result.cost}")
 
 
 def predict(
@@ -52,6 +64,7 @@ def predict(
     columns: Columns,
     model: Model,
     caps: Caps,
+    loading: Loading,
     out: Annotated[Path | None, typer.Option("--out", "-o", help="Default: FILE with .labelled in its name.")] = None,
     review: Annotated[Path | None, typer.Option(help="Send rows that need review here, and not to --out.")] = None,
 ) -> None:
@@ -69,7 +82,7 @@ def predict(
     check_outputs([classifier, file], [*outputs, *map(unfinished, outputs)])
     for problem in table.problems:
         typer.echo(f"Warning: {file}: {problem}", err=True)
-    program, budget = _load(classifier, columns, model), caps.budget()
+    program, budget = _load(classifier, columns, model, loading), caps.budget()
     done = predict_file(
         program, table, inputs, out, group=columns.group, review=review, budget=budget, num_threads=model.threads
     )

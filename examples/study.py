@@ -44,7 +44,7 @@ def run(study):
         task, size = columns.task(file, search.label), {"depth": search.depth, "breadth": search.breadth}
         common = {"prompt_model": search.prompt_lm(model), "num_threads": model.threads}
         common |= {name: value for name, value in size.items() if value}
-        options = {"per_label": search.per_label, "test_rows": search.test_rows, "budget": caps.budget()}
+        options = {"per_label": search.rows_a_label, "test_rows": search.test_rows, "budget": caps.budget()}
         with dspy.context(lm=model.lm()):
             print(study(Study(study.__name__, task, search.program(task), common, options)).round(4).to_string())
 

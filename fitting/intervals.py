@@ -40,5 +40,3 @@ def paired_gain(
 
     draws = [gains(generator.multinomial(len(gold), even, _AT_ONCE)) for _ in range(_DRAWS // _AT_ONCE)]
     return Gain(float(gains(np.ones((1, len(gold))))[0]), *np.quantile(draws, [0.025, 0.975]).tolist())
-
-

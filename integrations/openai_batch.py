@@ -5,7 +5,7 @@ import json
 import os
 import re
 import traceback
-from collections.abc import Callable, Container, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, ParamSpec, TypeVar
 
@@ -13,19 +13,25 @@ import dspy
 from dspy.lm15 import Usage
 
 from ..errors import BudgetError, LabelwrightError, ModelError, RowError, RunFolderError
-from ..lms.budget import Budget, check_budget
+from ..lms.budget import Budget
 from ..lms.cost import Account, Cost, Tally
+from ..lms.embedders import EmbedderLike
 from ..lms.exporting import usage_in
 from ..lms.journal import digest
 from ..lms.keys import redact
+from ..lms.ledger import Ledger
 from ..lms.prices import Price
 from ..lms.tracked import endpoint_behind, require_lm
-from ..modules.bulk import Inputs, Predictions, distinct_rows
+from ..modules.bulk import Predictions, RowLike, distinct_rows
 from ..modules.classifier import Classifier
+from ..modules.export import Export
 from ..modules.loading import load
 from ..modules.predictions import failed
+from ..modules.saved import files
+from ..modules.saved.migrations import upgraded
+from ..modules.stages import Pending
 from ..tasks.atomic import replacing
-from ..tasks.inputs import lettered
+from .batch_rows import read_rows, write_rows
 
 MAX_REQUESTS, MAX_BYTES = 50_000, 200_000_000
 """OpenAI's limits on one batch."""
@@ -33,7 +39,9 @@ MAX_TOKENS = 2_000_000
 """The tokens that an account of a low tier may have in the queue."""
 
 _BYTES_A_TOKEN = 3
-_FORMAT = 1
+_REFUSALS_OF_ONE_ROW = 2
+"""After which a row that may be larger than the whole queue fails."""
+_FORMAT = 2
 _URL = "/v1/chat/completions"
 _FINISHED = {"completed", "failed", "expired", "cancelled"}
 
@@ -64,7 +72,7 @@ def _hiding_the_key(function: Callable[Arguments, Result]) -> Callable[Arguments
 @_hiding_the_key
 def submit(
     classifier: Classifier,
-    texts: Iterable[Inputs],
+    texts: Iterable[RowLike],
     folder: str | os.PathLike[str],
     *,
     client: Any,
@@ -79,34 +87,27 @@ def submit(
     """
     lm = require_lm(lm or classifier.lm)
     rows, places = distinct_rows(texts)
-    export, job_id = classifier.export(lm), digest([classifier.dump_state(), lm.model, rows, places])
-    if budget is not None:
-        check_budget(budget).check_priced(lm)
-        worst = Tally()
-        for line in _lines(export, rows, {}):
-            body = json.loads(line)["body"]
-            limit = body.get("max_completion_tokens") or body["max_tokens"]
-            usage = Usage(input_tokens=len(line), output_tokens=limit, cache_write_tokens=len(line))
-            worst = worst.plus(Tally.of(usage, _half_price(lm)))
-        if cap := budget.exceeded_by(worst):
-            raise BudgetError(f"these rows could cost more than the budget ({cap}); nothing was sent")
-    Path(folder).mkdir(parents=True, exist_ok=True)
-    fresh: dict[str, Any] = {"format": _FORMAT, "id": job_id, "parts": [], "is_whole": False}
-    job = _read(folder) if Path(folder, "job.json").exists() else fresh
-    if job["id"] != job_id:
-        raise RunFolderError(f"{folder} holds a batch job for other rows, another classifier or another model")
+    job = _job_for(folder, classifier, [lm.model, rows, places])
     if job["is_whole"]:
         _advance(folder, job, client, retry_any=True)
         return [part["batch"] for part in job["parts"] if "batch" in part]
-    classifier.save(Path(folder, "classifier.json"))
-    options = {index: lettered(row["options"]) for index, row in enumerate(rows) if row.get("options") is not None}
-    job |= {"model": lm.model, "places": places, "options": options, "errors": {}}
+    job |= {"format": _FORMAT, "model": lm.model, "places": places, "errors": {}}
+    with Ledger(budget, keep_replies=False) as ledger:
+        ledger.budget.check_priced(lm)
+        requests, pending = _prepared(classifier.export(lm), rows, job["errors"], ledger)
+    _check_worst_case(requests.values(), lm, ledger)
+    job["embedding"] = [*job.get("embedding", []), *ledger.cost.spent.items()]
+    if not job["parts"]:
+        Path(folder).mkdir(parents=True, exist_ok=True)
+        classifier.save(Path(folder, "classifier.json"))
+    write_rows(folder, pending, classifier.labels)
     uploaded: set[str] = set()
     for part in job["parts"]:
         uploaded.update(json.loads(line)["custom_id"] for line in _download(client, part["file"]))
         if "batch" not in part:
             _start(folder, job, part, client, is_new=False)
-    for lines in _split(_lines(export, rows, job["errors"], skip=uploaded), MAX_TOKENS * _BYTES_A_TOKEN):
+    unsent = (line for index, line in requests.items() if index not in uploaded)
+    for lines in _split(unsent, MAX_TOKENS * _BYTES_A_TOKEN):
         job["parts"].append(_upload(client, lines))
         _write(folder, job)
         _start(folder, job, job["parts"][-1], client, is_new=True)
@@ -115,11 +116,13 @@ def submit(
 
 
 @_hiding_the_key
-def collect(folder: str | os.PathLike[str], *, client: Any, lm: dspy.BaseLM | None = None) -> Predictions | None:
+def collect(
+    folder: str | os.PathLike[str], *, client: Any, lm: dspy.BaseLM | None = None, embedder: EmbedderLike = None
+) -> Predictions | None:
     """The predictions in the order submitted, or None while a batch is still running.
 
     Batches that found OpenAI's queue full are sent again from here, one at a time, so call it until it returns.
-    A row that failed or expired has an `error`; submit those again under another folder.
+    A row that failed or expired has an `error`; submit those again under another folder. `embedder` is as in `load`.
     """
     job, lm = _read(folder), require_lm(lm)
     if not job["is_whole"]:
@@ -128,7 +131,8 @@ def collect(folder: str | os.PathLike[str], *, client: Any, lm: dspy.BaseLM | No
         raise RunFolderError(f"{folder} was submitted to {job['model']}; pass that model as lm=")
     if (batches := _advance(folder, job, client, retry_any=False)) is None:
         return None
-    export = load(Path(folder, "classifier.json")).export(lm)
+    classifier = load(Path(folder, "classifier.json"), embedder=embedder)
+    export, pending = classifier.export(lm), dict(read_rows(folder, classifier.labels))
     answers = {index: failed(error) for index, error in job["errors"].items()}
     spent = listed = Tally()
     for line in _results(client, batches):
@@ -136,7 +140,9 @@ def collect(folder: str | os.PathLike[str], *, client: Any, lm: dspy.BaseLM | No
         if error := line.get("error") or body.get("error"):
             answers[index] = failed(_redact(str(error.get("message") or error.get("code")), client))
             continue
-        answers[index] = export.read(body, options=job["options"].get(index))
+        answers[index] = export.decide(
+            body, pending.get(index) or export.without_row(job.get("options", {}).get(index))
+        )
         usage = usage_in(body)
         spent = spent.plus(Tally.of(usage, _half_price(lm)))
         listed = listed.plus(Tally.of(Usage(usage.input_tokens, usage.output_tokens), endpoint_behind(lm).price))
@@ -146,7 +152,10 @@ def collect(folder: str | os.PathLike[str], *, client: Any, lm: dspy.BaseLM | No
     missing = failed(causes or "the batch returned nothing for this row")
     predictions = Predictions(dspy.Prediction(**answers.get(str(place), missing)) for place in job["places"])
     account = Account(lm.model, "batch", 0)
-    predictions.cost = Cost({account: spent}, {account: listed})
+    embedding: dict[Account, Tally] = {}
+    for key, tally in job.get("embedding", []):
+        embedding[Account(*key)] = Tally(*tally).plus(embedding.get(Account(*key), Tally()))
+    predictions.cost = Cost({account: spent, **embedding}, {account: listed, **embedding})
     return predictions
 
 
@@ -159,7 +168,7 @@ def _advance(folder: str | os.PathLike[str], job: dict[str, Any], client: Any, *
     for part in [part for part in job["parts"] if "batch" in part]:
         batch = client.batches.retrieve(part["batch"])
         queue_tokens = _queue_limit(batch)
-        if queue_tokens or (retry_any and batch.status == "failed"):
+        if (queue_tokens and not part.get("is_given_up")) or (retry_any and batch.status == "failed"):
             place = job["parts"].index(part)
             job["parts"][place : place + 1] = _requeued(part, queue_tokens, client)
             _write(folder, job)
@@ -191,6 +200,8 @@ def _requeued(part: dict[str, Any], queue_tokens: int | None, client: Any) -> li
         pieces = list(_split(_download(client, part["file"]), size))
         if len(pieces) > 1:
             return [_upload(client, lines) for lines in pieces]
+        if len(pieces[0][0]) > size and len(refused) > _REFUSALS_OF_ONE_ROW:
+            return [part | {"is_given_up": True}]
     return [{"file": part["file"], "refused": refused}]
 
 
@@ -213,20 +224,46 @@ def _download(client: Any, file: str) -> list[bytes]:
     return [line for line in client.files.content(file).content.splitlines(keepends=True) if line.strip()]
 
 
-def _lines(
-    export: Any, rows: list[Mapping[str, Any]], errors: dict[str, str], skip: Container[str] = ()
-) -> Iterator[bytes]:
+def _job_for(folder: str | os.PathLike[str], classifier: Classifier, facts: list[Any]) -> dict[str, Any]:
+    """The folder's job if it is this one, or else a new one. `facts` are its model and its rows."""
+    if not Path(folder, "job.json").exists():
+        return {"id": digest([classifier.dump_state(), *facts]), "parts": [], "is_whole": False}
+    job = _read(folder)
+    with files.reading(Path(folder, "classifier.json")) as state:
+        is_same = job["id"] == digest([state, *facts]) and digest(upgraded(state)) == digest(classifier.dump_state())
+    if not is_same:
+        raise RunFolderError(f"{folder} holds a batch job for other rows, another classifier or another model")
+    return job
+
+
+def _prepared(
+    export: Export, rows: list[Mapping[str, Any]], errors: dict[str, str], ledger: Ledger
+) -> tuple[dict[str, bytes], dict[str, Pending]]:
+    """By row: its line of the batch file, and what its reply will be decided with. A bad row goes to `errors`."""
+    requests, pending = {}, {}
     for index, row in enumerate(rows):
-        if str(index) in skip:
-            continue
         try:
-            body = export.request(**row)
+            body, pending[str(index)] = export.prepare(row, ledger)
         except RowError as error:
             errors[str(index)] = str(error)
         else:
             body.update(body.pop("extra_body", {}))
             request = {"custom_id": str(index), "method": "POST", "url": _URL, "body": body}
-            yield json.dumps(request, ensure_ascii=False).encode() + b"\n"
+            requests[str(index)] = json.dumps(request, ensure_ascii=False).encode() + b"\n"
+    return requests, pending
+
+
+def _check_worst_case(lines: Iterable[bytes], lm: dspy.BaseLM, ledger: Ledger) -> None:
+    if not ledger.budget.caps:
+        return
+    worst, price = ledger.cost.total, _half_price(lm)
+    for line in lines:
+        body = json.loads(line)["body"]
+        limit = body.get("max_completion_tokens") or body["max_tokens"]
+        usage = Usage(input_tokens=len(line), output_tokens=limit, cache_write_tokens=len(line))
+        worst = worst.plus(Tally.of(usage, price))
+    if cap := ledger.budget.exceeded_by(worst):
+        raise BudgetError(f"these rows could cost more than the budget ({cap}); nothing was sent")
 
 
 def _split(lines: Iterable[bytes], most_bytes: int) -> Iterator[list[bytes]]:

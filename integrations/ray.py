@@ -54,7 +54,9 @@ def classify(
 
 
 class _Worker:
-    def __init__(self, state: Any, embedder: EmbedderLike, lm: dspy.BaseLM, columns: dict[str, str], num_threads: int) -> None:
+    def __init__(
+        self, state: Any, embedder: EmbedderLike, lm: dspy.BaseLM, columns: dict[str, str], num_threads: int
+    ) -> None:
         self._program, self._columns, self._threads = from_state(state, embedder), columns, num_threads
         self._program.set_lm(lm)
 

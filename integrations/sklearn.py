@@ -1,6 +1,7 @@
 """A scikit-learn classifier that compiles a prompt in `fit`."""
 
 import copy
+import warnings
 from typing import Any, Self
 
 import dspy
@@ -10,6 +11,7 @@ from numpy.typing import NDArray
 from ..errors import DataError, ModelError, RowError, require_extra
 from ..modules.bulk import Predictions
 from ..modules.classifier import Classifier
+from ..modules.evaluation import describe_failures
 from ..tasks.labels import as_text, tidy_label
 from ..tasks.metrics import INVALID
 
@@ -23,7 +25,7 @@ class PromptClassifier(ClassifierMixin, BaseEstimator):
     """`X` is a sequence of texts, or one column of them.
 
     An unreadable answer is predicted as a value outside `classes_`, so that scorers count it as wrong: "(invalid)"
-    among text labels, or one less than the least of numeric ones. A row whose call fails raises.
+    among text labels, or one less than the least of numeric ones. So is a row whose call fails, with a warning.
 
     Args:
         optimizer: Any teleprompter. With None, the seed prompt is used as it is.
@@ -80,15 +82,19 @@ class PromptClassifier(ClassifierMixin, BaseEstimator):
         """A column for each of `classes_`. The row of an unreadable answer is NaN."""
         tables = [prediction.probabilities for prediction in self._predictions(X)]
         if tables and not any(tables):
-            raise ModelError("the model gave no log-probabilities, so there are no probabilities to return")
+            raise ModelError(
+                "the model gave no log-probabilities; fit with an optimizer such as Calibrate"
+            )
         return np.array([[table[label] if table else np.nan for label in self.program_.labels] for table in tables])
 
     def _predictions(self, X: Any) -> Predictions:
         check_is_fitted(self)
         predictions: Predictions = self.program_.predict_many(_texts(X))
-        for number, prediction in enumerate(predictions, 1):
-            if prediction.error:
-                raise RowError(f"row {number}: {prediction.error}")
+        failures = {number: each.error for number, each in enumerate(predictions, 1) if each.error}
+        if failures and len(failures) == len(predictions):
+            raise RowError(describe_failures(failures, "no row got an answer"))
+        if failures:
+            warnings.warn(describe_failures(failures, "predicted as invalid for getting no answer"), stacklevel=3)
         return predictions
 
 

@@ -7,7 +7,7 @@ from types import TracebackType
 from typing import Any, Self
 
 from ..errors import BudgetError, LabelwrightError
-from .budget import Budget, DefaultBudget, Stopped, check_budget
+from .budget import Budget, Stopped, check_budget
 from .cost import Account, Cost, Tally
 from .forks import renew_in_forked_child
 from .journal import Journal
@@ -77,7 +77,7 @@ class Books:
             raise self.stop.with_traceback(None)
 
     def out_of(self, cap: str) -> Stopped:
-        which = "default budget" if isinstance(self.budget, DefaultBudget) else "budget"
+        which = "default budget" if self.budget.is_default(cap.partition("=")[0]) else "budget"
         return Stopped("budget", f"stopped at the {which} ({cap}); a larger budget goes further")
 
     def claim(self, key: str) -> bool:

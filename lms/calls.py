@@ -18,6 +18,7 @@ from .dspy_private import request_to_dict, response_from_dict, response_to_dict
 from .endpoint import Endpoint
 from .faults import Fault, Verdict
 from .journal import digest
+from .meter import open_meter
 from .quirks import Concession, Concessions
 from .replies import accepted
 
@@ -25,6 +26,7 @@ Steps = Generator[Request | float, Any, Response]
 """Yields a request to send or seconds to sleep. It is sent the response or the error, and returns the answer."""
 
 _TEMPLATE_TOKENS, _TURN_TOKENS = 300, 16
+_USUAL_BYTES_A_TOKEN = 4
 _ROWS_BEFORE_STOPPING = 3
 _ERRORS_TO_GUESS_AT = 6
 
@@ -82,7 +84,7 @@ class Call:
                     outcome = (self._endpoint.send if isinstance(step, Request) else time.sleep)(step)
                 except dspy.LMError as error:
                     outcome = error
-            return step
+            return self._metered(step)
 
     async def arun(self) -> Response:
         with closing(self._steps()) as steps:
@@ -92,7 +94,16 @@ class Call:
                     outcome = await (self._endpoint.asend(step) if isinstance(step, Request) else asyncio.sleep(step))
                 except dspy.LMError as error:
                     outcome = error
-            return step
+            return self._metered(step)
+
+    def _metered(self, response: Response) -> Response:
+        if (readings := open_meter()) is not None:
+            usage = response.usage
+            if not usage.input_tokens:
+                size = sum(len(text.encode(errors="replace")) for text in request_text(self._request))
+                usage = Usage(size // _USUAL_BYTES_A_TOKEN, len(response.text or "") // _USUAL_BYTES_A_TOKEN)
+            readings.append(Tally.of(usage, self._endpoint.price))
+        return response
 
     def _steps(self) -> Steps:
         ledger = self._ledger

@@ -9,6 +9,7 @@ from dspy._vendor.lm15.transports import ConnectError
 from dspy.clients import model_metadata
 from dspy.clients.backend_selection import CLIENT_KEYS, select_backend
 from dspy.clients.call_result import response_text, usage_dict
+from dspy.clients.embedding import _embedding_client, _response_embeddings
 from dspy.clients.errors import error_boundary
 from dspy.clients.execution import PreparedCall, _engine
 from dspy.clients.lm15_boundary import request_kwargs
@@ -24,6 +25,8 @@ __all__ = [
     "ConnectError",
     "build_request",
     "disconnect",
+    "embed_once",
+    "embedding_settings",
     "engine_for",
     "error_boundary",
     "model_info",
@@ -61,6 +64,19 @@ def _renew_locks() -> None:
     if cache := vars(dspy).get("cache"):
         cache._lock = threading.RLock()
     abandon(disconnect(main_thread_config["lm"]))
+
+
+def embedding_settings(embedder: dspy.Embedder) -> dict[str, Any]:
+    """A hosted embedder's options, with the address and key that it takes from the environment."""
+    return dict(embedder._preprocess([])[2])
+
+
+def embed_once(embedder: dspy.Embedder, texts: list[str]) -> tuple[list[Any], int | None]:
+    """One uncached call's vectors, and the tokens that it was billed for, which the embedder itself throws away."""
+    settings = embedding_settings(embedder)
+    with _embedding_client(embedder.model, settings) as client:
+        response = client.embeddings.create(model=embedder.model.split("/", 1)[-1], input=texts, **settings)
+    return _response_embeddings(response), response.usage and response.usage.prompt_tokens
 
 
 def engine_for(lm: dspy.BaseLM, request: Request, options: dict[str, Any], *, is_async: bool) -> Any:

@@ -14,7 +14,7 @@ from ..errors import RunFolderError
 from .cost import Account, Tally
 from .forks import abandon, renew_in_forked_child
 
-FORMAT = 1
+FORMAT = 2
 _PAYMENTS_AT_ONCE = 64
 _SCHEMA = """
     CREATE TABLE IF NOT EXISTS facts (name TEXT PRIMARY KEY, value TEXT);
@@ -79,6 +79,9 @@ class Journal:
         if int(stored.get("format", FORMAT)) > FORMAT:
             raise RunFolderError(f"the run folder {self._folder} was written by a newer labelwright; upgrade to use it")
         mine = {name: digest(value) for name, value in facts.items()}
+        if stored.get("format") == "1":
+            # It hashed how Python printed the settings, which cannot be done again. Data and models are still checked.
+            stored |= {name: value for name, value in mine.items() if name == "settings" and name in stored}
         has_work = bool(self._run("SELECT 1 FROM replies LIMIT 1"))
         if has_work and (changed := [name for name in mine if stored.get(name) != mine[name]]):
             raise RunFolderError(

@@ -12,7 +12,8 @@ _readings: ContextVar[list[Tally] | None] = ContextVar("readings", default=None)
 @contextmanager
 def metered() -> Iterator[list[Tally]]:
     """Yield a list that gets a tally for each answer that this thread or task uses inside the block."""
-    token = _readings.set(readings := [])
+    readings: list[Tally] = []
+    token = _readings.set(readings)
     try:
         yield readings
     finally:

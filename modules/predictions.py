@@ -5,7 +5,13 @@ import dspy
 
 def failed(error: Exception | str) -> dspy.Prediction:
     return dspy.Prediction(
-        label=None, confidence=None, needs_review=True, probabilities=None, error=str(error), reply=None, uncalibrated=None
+        label=None,
+        confidence=None,
+        needs_review=True,
+        probabilities=None,
+        error=str(error),
+        reply=None,
+        uncalibrated=None,
     )
 
 

@@ -80,7 +80,9 @@ class Cell:
         compiled, result = self._compile(budget.less(testing), folder and folder / "compile")
         result["seconds"] = time.monotonic() - started
         left = budget.less(Tally(*result["spent"]), result["seconds"])
-        with Ledger(left, journal=open_journal(folder and folder / f"test-{digest(stable_form(compiled))[:8]}")) as ledger:
+        with Ledger(
+            left, journal=open_journal(folder and folder / f"test-{digest(stable_form(compiled))[:8]}")
+        ) as ledger:
             try:
                 if compiled is not None:
                     held_out = evaluate_on(ledger, compiled, self.trial.test, None, student.reader.field, num_threads)

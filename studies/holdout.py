@@ -34,7 +34,9 @@ def trial(task: Task, per_label: int, test_rows: int, seed: int) -> Trial:
     if "group" not in task.examples[0]:
         return _of_one_taxonomy(task.examples, per_label, test_rows, seed)
     groups = {
-        name: _of_one_taxonomy(each.examples, per_label, math.ceil(test_rows * len(each.examples) / len(task.examples)), seed)
+        name: _of_one_taxonomy(
+            each.examples, per_label, math.ceil(test_rows * len(each.examples) / len(task.examples)), seed
+        )
         for name, each in task.by_group().items()
     }
     shares = {name: each.label_shares for name, each in groups.items() if each.label_shares}

@@ -78,9 +78,7 @@ def _compile_facts(report: Report) -> dict[str, Any]:
         )
     review = None
     if shown and any(confidence := [each.get("confidence") or 0.0 for each in shown.predictions]):
-        review = plots.precision_against_review(
-            confidence, list(map(is_right, shown.gold, shown.predicted))
-        )
+        review = plots.precision_against_review(confidence, list(map(is_right, shown.gold, shown.predicted)))
     return {
         "report": report,
         "gain": report.gain,

@@ -65,7 +65,7 @@ class Inputs:
         if unknown := [name for name in given if name not in self._known and name != "group"]:
             raise InputError(f"this classifier has no input {some(map(repr, unknown))}; it reads {some(self.names)}")
         if not self._is_single and (missing := [name for name in self.names if name not in given]):
-            raise InputError(f"the row lacks the input {some(map(repr, missing))}; pass \"\" if it is blank")
+            raise InputError(f'the row lacks the input {some(map(repr, missing))}; pass "" if it is blank')
 
     def read(self, given: Mapping[str, Any]) -> Row:
         """Raises RowError for a row that cannot be classified."""

@@ -8,11 +8,14 @@ from conftest import ROOT
 
 from labelwright.lms import dspy_private
 
-PRIVATE = re.compile(r"dspy\.(_vendor|clients|dsp)\b|main_thread_config|\b_engine_(store|lock)\b")
+PRIVATE = re.compile(
+    r"dspy\.(_vendor|clients|dsp)\b|main_thread_config|\b_engine_(store|lock)\b|_input_keys|_preprocess"
+)
 
 
-def test_no_other_file_of_lms_names_them():
-    files = [path for path in (ROOT / "lms").rglob("*.py") if PRIVATE.search(path.read_text())]
+def test_no_other_file_names_them():
+    folders = [each.parent for each in ROOT.glob("*/__init__.py")]
+    files = [path for folder in folders for path in folder.rglob("*.py") if PRIVATE.search(path.read_text())]
     assert files == [ROOT / "lms" / "dspy_private.py"]
 
 

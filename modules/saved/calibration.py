@@ -23,7 +23,9 @@ class LocalSection(Section):
     @classmethod
     def of(cls, local: LocalScores) -> Self:
         linear = local.linear
-        return cls(embedder=Pin.of(local.embedder), weights=Packed.of(linear.weights), offsets=Packed.of(linear.offsets))
+        return cls(
+            embedder=Pin.of(local.embedder), weights=Packed.of(linear.weights), offsets=Packed.of(linear.offsets)
+        )
 
     def restored(self, place: str, labels: int, embedder: EmbedderLike) -> LocalScores:
         linear = Linear(self.weights.array(place, None, labels), self.offsets.array(place, labels))
@@ -90,5 +92,13 @@ class CalibrationSection(Section):
         local = {name: each.restored(f"calibration.local.{name}", count, embedder) for name, each in self.local.items()}
         threshold = self.review_below if self.seal == self._digest() else None
         return Calibration(
-            self.model, self.prompt, self.settings, tuple(self.labels), self.reads, head, local, self.precision, threshold
+            self.model,
+            self.prompt,
+            self.settings,
+            tuple(self.labels),
+            self.reads,
+            head,
+            local,
+            self.precision,
+            threshold,
         )

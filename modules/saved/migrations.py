@@ -22,7 +22,7 @@ class _OldCalibration(Section):
     temperature: Annotated[FiniteFloat, Field(gt=0)]
     offsets: dict[str, FiniteFloat]
     review_below: FiniteFloat | None
-    mix: dict[str, dict[str, FiniteFloat]] = {}
+    mix: dict[str, dict[str, FiniteFloat]] = Field(default_factory=dict)
 
 
 def upgraded(state: dict[str, Any]) -> dict[str, Any]:

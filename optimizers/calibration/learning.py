@@ -35,7 +35,7 @@ def distinct_rows(texts: Mapping[int, str], gold: Sequence[str]) -> dict[int, in
     twins = defaultdict(list)
     for row, text in texts.items():
         twins[fold(text)].append(row)
-    standing = {}
+    standing: dict[int, int] = {}
     for rows in twins.values():
         commonest = Counter(gold[row] for row in rows).most_common(1)[0][0]
         standing |= dict.fromkeys(rows, next(row for row in rows if gold[row] == commonest))
@@ -60,7 +60,9 @@ def learn(
     held = [(texts[row], gold[row]) for row in [*first, *sorted(sampled)]]
     rest = [(texts[row], gold[row]) for row in others if row not in sampled]
     for label, meaning in zip(codebook.labels, codebook.definitions, strict=True):
-        (held if len(held) < 2 * _HELD_ROWS else rest).extend((text, label) for text in (spoken(label), meaning) if text)
+        (held if len(held) < 2 * _HELD_ROWS else rest).extend(
+            (text, label) for text in (spoken(label), meaning) if text
+        )
 
     def embedded(pairs: Sequence[tuple[str, str]]) -> tuple[np.ndarray, np.ndarray]:
         return embedder([text for text, _ in pairs], ledger), np.array([codes[label] for _, label in pairs])

@@ -12,7 +12,7 @@ if TYPE_CHECKING:
 
 
 class RowBill(NamedTuple):
-    """What a program costs in production: tokens in and out for one row, and dollars for 1,000 if the price is known."""
+    """A production cost: tokens in and out for one row, and dollars for 1,000 if the price is known."""
 
     tokens: float
     usd_per_1000: float | None
@@ -89,7 +89,7 @@ class Report:
     def review_share(self) -> float | None:
         """The share of rows that need review: of the held-out rows if there are any."""
         shown = self.held_out_after or self.evaluation
-        return shown and shown.review_share
+        return shown.review_share if shown else None
 
     @property
     def recall(self) -> "pd.DataFrame":

@@ -114,7 +114,9 @@ class Run:
     def warn(self, text: str) -> None:
         self._record.warnings.append(text)
 
-    def ask(self, module: dspy.Module, requests: Requests, temperature: float = 1.0, not_echoing: str = "") -> list[str]:
+    def ask(
+        self, module: dspy.Module, requests: Requests, temperature: float = 1.0, not_echoing: str = ""
+    ) -> list[str]:
         """The prompt model's reply to each set of inputs, asked concurrently.
 
         A reply is "" if it was empty, cut off or refused, or if paying for it would leave too little to score it.

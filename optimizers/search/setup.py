@@ -12,7 +12,7 @@ from .student import Student
 
 @dataclass(frozen=True)
 class Setup:
-    """With `guards`, a proposed instruction may not exceed `max_chars` or copy a row, and a perfect score ends a search.
+    """With `guards`, a proposal may not exceed `max_chars` or copy a row, and a perfect score ends a search.
 
     Attributes:
         training_rows: How many of the student's rows are training rows. Validation rows follow them.

@@ -75,7 +75,11 @@ class Student:
 
     def _set(self, classifier: Classifier, state: PredictorState, model: str) -> None:
         assert state.codebook is not None
-        classifier.codebook, classifier.nearest, classifier.calibration = state.codebook, state.nearest, state.calibration
+        classifier.codebook, classifier.nearest, classifier.calibration = (
+            state.codebook,
+            state.nearest,
+            state.calibration,
+        )
         names = {classifier.compiled_for or model, *classifier.same_models}
         classifier.compiled_for = model
         classifier.same_models = tuple(sorted(names - {model})) if model in names else ()
