@@ -8,7 +8,7 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from labelwright import evaluate, local_lm
 from labelwright.lms.local import DEFAULT_MODEL
-from labelwright.modules.prompt import render_row
+from labelwright.tasks.schema import Inputs
 
 SETS = ("trec", "bank16")
 
@@ -21,7 +21,7 @@ def plain_loop(samples, rows):
     for name, each in samples.items():
         seconds = []
         for row in each.spare[: rows + 1]:
-            messages = [{"role": "user", "content": f"{each.seed_program.prompt}\n\n{render_row(row)}"}]
+            messages = [{"role": "user", "content": f"{each.seed_program.prompt}\n\n{Inputs().read(row).shown}"}]
             start = time.perf_counter()
             inputs = tokenizer.apply_chat_template(
                 messages, add_generation_prompt=True, enable_thinking=False, return_tensors="pt"

@@ -9,7 +9,7 @@ from transformers import AutoTokenizer
 
 from labelwright import evaluate
 from labelwright.lms.local import DEFAULT_MODEL
-from labelwright.modules.prompt import render_row
+from labelwright.tasks.schema import Inputs
 
 
 def plain_predict(classifier):
@@ -28,11 +28,11 @@ def tokens(each):
         return sum(len(tokenizer.encode(text)) for text in texts) / len(texts)
 
     body = lean.export(dspy.LM("hosted_vllm/any")).request(text="x")
-    head = lean.current_prompt().head(with_labels=False)
+    head = lean.current_prompt()._text_without_labels
     return {
         "plain": mean(plain),
-        "classifier": mean([f"{lean.prompt}\n\n{render_row(row)}" for row in each.test]),
-        "classifier without list": mean([f"{head}\n\n{render_row(row)}" for row in each.test]),
+        "classifier": mean([f"{lean.prompt}\n\n{Inputs().read(row).shown}" for row in each.test]),
+        "classifier without list": mean([f"{head}\n\n{Inputs().read(row).shown}" for row in each.test]),
         "schema": mean([json.dumps(body["response_format"]["json_schema"]["schema"], separators=(",", ":"))]),
     }
 

@@ -16,10 +16,10 @@ from sklearn.preprocessing import FunctionTransformer
 from transformers import AutoModel, AutoTokenizer
 
 from labelwright import Budget, Ledger
+from labelwright.fitting.intervals import paired_gain
 from labelwright.optimizers import Calibrate, CodebookSearch
 from labelwright.optimizers.codebook_search import STEPS
 from labelwright.studies.cells import compile_peer
-from labelwright.studies.intervals import paired_gain
 from labelwright.studies.peers import PEERS
 from labelwright.tasks.labels import MAX_TEXT_CHARS
 from labelwright.tasks.metrics import Scores

@@ -6,20 +6,20 @@ import numpy as np
 
 from .arrays import Codes, Flags, Floats
 
-RISK = 0.05
-"""How often a promise may be made that does not hold."""
+_RISK = 0.03
+"""The promise is made at 95% confidence. The rest is room for the shipped head not being the folds' own."""
 
 
 def rows_needed(precision: float) -> int:
     """The fewest rows, all answered rightly, whose lower confidence bound reaches `precision`."""
-    return math.ceil(math.log(RISK) / math.log(precision))
+    return math.ceil(math.log(_RISK) / math.log(precision))
 
 
 def lower_bound(right: Floats, rows: Floats) -> Floats:
     """Clopper and Pearson's bound on a share. The counts need not be whole."""
     from scipy.special import betaincinv
 
-    return np.where(right > 0, betaincinv(np.maximum(right, 1e-9), np.maximum(rows - right, 0) + 1, RISK), 0.0)
+    return np.where(right > 0, betaincinv(np.maximum(right, 1e-9), np.maximum(rows - right, 0) + 1, _RISK), 0.0)
 
 
 def review_threshold(

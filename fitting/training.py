@@ -13,11 +13,20 @@ _MODEL_PENALTY, _LOCAL_PENALTY = 0.05, 0.5
 """On the squared weight of a table of unit spread. Where rows cannot tell them apart, the model counts for more."""
 _OFFSET_PENALTY = 0.5
 _MIX_PENALTIES = (1.0, 0.25)
+_LEAST_GAIN = 1.0
+"""In the log loss summed over the rows."""
 _MOST_MIXED = 200
 """Labels. A mix has a weight for every pair."""
+_RARE = 0.5
+"""A share, against an even one."""
+_MOST_FALSE_ALARMS = 0.75
+"""Above this a vote for a label is the model's habit, and no sign of that label."""
 _LEAST_SPREAD = 0.1
 _LEAST_WEIGHT = 0.02
-_FEW_ROWS = 4
+_LEAST_MODEL_WEIGHT = 0.4
+"""A few unlucky rows can make a useful model look useless, and the labels that only it finds would then be lost."""
+_FEW_ROWS, _FEW_BESIDE_OTHERS = 4, 10
+"""A label has few rows below the first, and below the second if another label has four times as many."""
 
 
 @dataclass(frozen=True)
@@ -52,11 +61,13 @@ def train_head(evidence: Evidence, gold: Codes, shares: Floats, score: Callable[
             labels[rows], probabilities[rows] = decided
         return labels, probabilities
 
-    protected = _endangered(gold, evidence.votes, out_of_fold(np.zeros(len(shares), dtype=bool))[0], len(shares))
+    head = replace(fit_head(evidence, gold, terms), shares=shares)
+    protected = np.zeros(len(shares), dtype=bool)
+    for decided in (out_of_fold(protected)[0], head.decide(evidence)[0]):
+        protected = protected | _endangered(gold, evidence.votes, decided, shares)
     if score(out_of_fold(protected)[0]) < score(evidence.votes):
         protected = np.ones(len(shares), dtype=bool)
-    head = replace(fit_head(evidence, gold, terms), shares=shares, protected=protected)
-    return Trained(head, *out_of_fold(protected))
+    return Trained(replace(head, protected=protected), *out_of_fold(protected))
 
 
 def _best_terms(evidence: Evidence, gold: Codes) -> tuple[Terms, list[tuple[Flags, Head]]]:
@@ -80,8 +91,8 @@ def _best_terms(evidence: Evidence, gold: Codes) -> tuple[Terms, list[tuple[Flag
         changes += [_with_mix(penalty) for penalty in _MIX_PENALTIES]
     best = tried(Terms())
     for change in changes:
-        if change(best[1]) != best[1]:
-            best = min(best, tried(change(best[1])), key=lambda each: each[0])
+        if change(best[1]) != best[1] and (rival := tried(change(best[1])))[0] < best[0] - _LEAST_GAIN:
+            best = rival
     return best[1], best[2]
 
 
@@ -95,8 +106,9 @@ def _row_counts(gold: Codes, labels: int) -> Floats:
         return np.asarray(np.log(np.bincount(gold, minlength=labels)))
 
 
-def _endangered(gold: Codes, votes: Codes, decided: Codes, labels: int) -> Flags:
+def _endangered(gold: Codes, votes: Codes, decided: Codes, shares: Floats) -> Flags:
     """The labels that the model finds, and that the head loses or has too few rows to be trusted with."""
+    labels = len(shares)
 
     def count(codes: Codes) -> Floats:
         return np.bincount(codes, minlength=labels).astype(float)
@@ -106,7 +118,9 @@ def _endangered(gold: Codes, votes: Codes, decided: Codes, labels: int) -> Flags
     # Counted as if every label had as many rows, so that a rare label is not blamed for being rare.
     false_alarms = np.bincount(votes, (votes != gold) / rows[gold], labels)
     is_lost = (kept < 0.8 * found) & (recall >= false_alarms)
-    return np.asarray(is_lost | ((rows < _FEW_ROWS) & (false_alarms <= 0.5)))
+    is_lost |= (kept <= found / 2) & (shares < np.log(_RARE))
+    has_few_rows = (rows < _FEW_ROWS) | ((rows < _FEW_BESIDE_OTHERS) & (4 * rows <= rows.max()))
+    return np.asarray(is_lost | (has_few_rows & (false_alarms <= _MOST_FALSE_ALARMS)))
 
 
 def fit_head(evidence: Evidence, gold: Codes, terms: Terms) -> Head:
@@ -149,9 +163,11 @@ def fit_head(evidence: Evidence, gold: Codes, terms: Terms) -> Head:
         penalised = -fitted[rows, gold].sum() + penalties @ values**2 / 2
         return penalised, np.concatenate(slopes, None) + penalties * values
 
-    bounds = [(0, None)] * len(tables) + [(None, None)] * (len(penalties) - len(tables))
+    least = [_LEAST_MODEL_WEIGHT if name == MODEL else 0.0 for name in terms.tables]
+    start = np.concatenate([least, np.zeros(len(penalties) - len(least))])
+    bounds = [(each, None) for each in least] + [(None, None)] * (len(penalties) - len(least))
     # TNC does no linear algebra of its own. L-BFGS-B's threads compete with numpy's and take three times as long.
-    found = minimize(loss, np.zeros(len(penalties)), jac=True, method="TNC", bounds=bounds, options={"ftol": 1e-4})
+    found = minimize(loss, start, jac=True, method="TNC", bounds=bounds, options={"ftol": 1e-4})
     weights, offsets, mix = unpack(found.x)
     return Head(
         weights={
@@ -163,7 +179,7 @@ def fit_head(evidence: Evidence, gold: Codes, terms: Terms) -> Head:
         shares=np.zeros(labels),
         protected=np.zeros(labels, dtype=bool),
         unlearnt=np.bincount(gold, minlength=labels) == 0,
-        mix=contrast @ mix if len(mixed) else None,
+        mix=(contrast @ mix).astype(np.float32).astype(float) if len(mixed) else None,  # as a file holds it
     )
 
 

@@ -74,7 +74,7 @@ class PromptClassifier(ClassifierMixin, BaseEstimator):
 
     def predict(self, X: Any) -> NDArray[Any]:
         predictions = self._predictions(X)
-        classes = dict(zip(self.program_.labels, self.classes_.tolist(), strict=True))
+        classes = {tidy_label(each): each for each in self.classes_.tolist()}
         invalid = min(classes.values()) - 1 if self.classes_.dtype.kind in "biuf" else INVALID
         return np.array([classes.get(prediction.label, invalid) for prediction in predictions])
 
@@ -82,10 +82,9 @@ class PromptClassifier(ClassifierMixin, BaseEstimator):
         """A column for each of `classes_`. The row of an unreadable answer is NaN."""
         tables = [prediction.probabilities for prediction in self._predictions(X)]
         if tables and not any(tables):
-            raise ModelError(
-                "the model gave no log-probabilities; fit with an optimizer such as Calibrate"
-            )
-        return np.array([[table[label] if table else np.nan for label in self.program_.labels] for table in tables])
+            raise ModelError("the model gave no log-probabilities; fit with an optimizer such as Calibrate")
+        labels = [tidy_label(each) for each in self.classes_.tolist()]
+        return np.array([[table[label] if table else np.nan for label in labels] for table in tables])
 
     def _predictions(self, X: Any) -> Predictions:
         check_is_fitted(self)

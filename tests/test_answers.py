@@ -5,8 +5,8 @@ from dspy.lm15 import TokenLogprob, TopLogprob
 from hypothesis import given
 from hypothesis import strategies as st
 
-from labelwright.modules.answers import AnswerReader
-from labelwright.modules.probabilities import answer_probability, label_probabilities
+from labelwright.modules.evidence.answers import AnswerReader
+from labelwright.modules.evidence.probabilities import answer_probability, label_probabilities
 from labelwright.tasks.labels import fold, tidy_label
 
 LABELS = ["positive", "very positive", "negative", "card_arrival", "U.S.", "C++", "C", "None", "飲食"]

@@ -15,7 +15,7 @@ from dspy.utils.callback import BaseCallback
 from server import STALL, Reply
 from world import LABELS, rows
 
-from labelwright import Classifier, Task, evaluate
+from labelwright import Classifier, Router, Task, evaluate, load
 from labelwright.errors import DataError, ModelError, RowError
 from labelwright.lms.endpoint import endpoint_of
 from labelwright.optimizers import Calibrate
@@ -90,6 +90,38 @@ def test_limits(server):
         with pytest.raises(RowError, match=message):
             Classifier(LABELS)(text=text)
     assert server.calls == 1
+
+
+def test_an_input_that_would_not_reach_the_model_is_refused(server, program):
+    with pytest.raises(DataError, match="no input 'subject'"):
+        program(text="We sail", subject="Refund")
+    with pytest.raises(DataError, match="no input 'subject'"):
+        Calibrate().compile(program, trainset=[row.copy(subject="x").with_inputs("text", "subject") for row in rows()])
+    assert "no input 'id'" in program.predict_many([{"text": "We sail", "id": 3}])[0].error and server.calls == 0
+
+
+def test_gold_labels_that_the_classifier_lacks_are_refused(server, program):
+    with pytest.raises(DataError, match="does not offer: museum"):
+        evaluate(Classifier(LABELS[:3]), rows())
+    router = Router({"a": program, "b": Classifier(LABELS[:2])})
+    with pytest.raises(DataError, match="row 3: the group 'b' has no label 'hike'"):
+        evaluate(router, [row.copy(group="b").with_inputs("text", "group") for row in rows()])
+    assert server.calls == 0
+
+
+def test_several_inputs_are_shown_by_name(server, tmp_path):
+    server.script = lambda seen: "food"
+    classifier = Classifier(LABELS, inputs=["Ticket subject", "body"])
+    classifier.demos = [dspy.Example(body="Tapas", label="food")]
+    classifier.save(tmp_path / "saved.json")
+    loaded = load(tmp_path / "saved.json")
+    loaded(**{"Ticket subject": "Lunch", "body": "Paella"})
+    loaded(**{"Ticket subject": None, "body": "Paella"})
+    assert server.seen[0].text.endswith('\n\nTicket subject: "Lunch"\nbody: "Paella"')
+    assert server.seen[1].text.endswith('\n\nbody: "Paella"') and 'body: "Tapas"\nLabel: food' in loaded.prompt
+    for given, message in [({"body": "x"}, "lacks the input"), ({"Ticket subject": "", "body": " "}, "no text")]:
+        with pytest.raises(RowError, match=message):
+            loaded(**given)
 
 
 def test_no_model_is_a_clear_error(program):

@@ -2,13 +2,14 @@ import json
 import re
 import resource
 import signal
+import threading
 from pathlib import Path
 
 import pandas as pd
 import pytest
 from conftest import model_flags, python, spawn
 from server import STALL, Error
-from world import rows
+from world import gold_of, rows
 
 from labelwright import Task, load
 from labelwright.studies.holdout import trial
@@ -100,6 +101,8 @@ def test_compare(cli, server, tours):
         (["compile", "tours.csv", *COLUMNS, "--encoding", "klingon"], "klingon"),
         (["compile", "tours.csv", *COLUMNS, "-o", "nowhere/a.json"], "cannot write"),
         (["compile", "tours.csv", *COLUMNS, "--report", "./tours.csv"], "would overwrite"),
+        (["compare", "tours.csv", *COLUMNS, "--method", "ape", "--max-demos", "3"], "--max-demos does not apply"),
+        (["compile", "tours.csv", *COLUMNS, "--share", "boat"], "--share must look like"),
         (["compare", "tours.csv", *COLUMNS, "-o", "tours.csv"], "would overwrite"),
         (["predict", "saved.json", "tours.csv", "-o", "tours.csv"], "would overwrite"),
         (["predict", "saved.json", "tours.csv", "-o", "saved.json"], "would overwrite"),
@@ -118,6 +121,45 @@ def test_a_bad_key_is_an_error_and_saves_nothing(cli, server, tours):
     server.fault = lambda seen: Error(401, "Incorrect API key")
     code, _, errors = cli("compile", tours, *COLUMNS, *model_flags(server))
     assert code == 1 and "key was refused" in errors and not Path("classifier.json").exists()
+
+
+def test_unfinished_work_never_replaces_a_classifier(cli, server, tours):
+    command = ["compile", tours, *COLUMNS, "--method", "ape", "--report", "r.html", *model_flags(server)]
+    cli(*command, "--seed", 1)
+    before = Path("classifier.json").read_text(), Path("r.html").read_text()
+    code, _, errors = cli(*command, "--max-calls", 150)
+    assert code == 3 and "classifier.json is as it was" in errors and load("classifier.unfinished.json")
+    server.calls, server.stall_seconds = 0, 30
+
+    def interrupt(seen):
+        if server.calls == 1:
+            signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+        return STALL
+
+    server.fault = interrupt
+    assert cli(*command, "--instructions", "Sort it.")[0] == 130
+    assert (Path("classifier.json").read_text(), Path("r.html").read_text()) == before
+
+
+def test_a_worse_result_is_not_saved(cli, server, tours):
+    held_out = {row.text for row in trial(Task.from_file(tours, text="description", label="category"), 8, 200, 0).test}
+
+    def script(seen):
+        if not seen.row:
+            return "Sort them with care."
+        return gold_of(seen.row) if (seen.row in held_out) != ("with care" in seen.text) else "boat"
+
+    server.script = script
+    code, output, errors = cli("compile", tours, *COLUMNS, "--method", "ape", *model_flags(server))
+    assert code == 4 and "worse" in output and "Saved" not in output and not Path("classifier.json").exists()
+    assert load(re.search(r"It is in (.*json)", errors)[1]).instructions == "Sort them with care."
+
+
+def test_compile_learns_from_every_row_and_prints_the_bill_and_recall(cli, server, tours):
+    _, output, errors = cli("compile", tours, *COLUMNS, "--test-rows", 8, "--per-label", 3, *model_flags(server))
+    assert "48 training rows" in errors and server.calls == 3 * 12 + 2 * 8
+    assert re.search(r"In production: .* for 1,000 rows before; .* for 1,000 rows after", output)
+    assert "holds 0 training texts" in output and re.search(r"^hike +2 +0\.\d+ +1\.0", output, re.M)
 
 
 def test_help_imports_no_model_code():

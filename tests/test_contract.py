@@ -11,7 +11,7 @@ import pytest
 from server import DROP, STALL, Error, Reply
 from world import LABELS, SEED, World, rows
 
-from labelwright import Budget, Classifier, Router, evaluate, load, with_price
+from labelwright import Budget, Classifier, Router, Task, compare, evaluate, load, with_price
 from labelwright.errors import BudgetError, DataError, ModelError, RunFolderError
 from labelwright.lms.journal import Journal
 from labelwright.optimizers import AMPO, APE, APEOPRO, OPRO, Calibrate, CodebookSearch, ProTeGi
@@ -29,7 +29,7 @@ def each(methods):
 
 
 def make(method, **options):
-    return method(**({} if method is Calibrate else {"depth": 3}) | options)
+    return method(**({"depth": 3} if method in REWRITERS else {}) | options)
 
 
 def outcome(compiled):
@@ -201,6 +201,38 @@ def test_the_default_cap_applies_and_says_so(server, program):
     assert report.stop_reason == "budget" and server.tokens * 500 / 1e6 > report.cost.usd * 0.9 and report.cost.usd <= 5
 
 
+@pytest.mark.parametrize("caps", [{"seconds": 600}, {"calls": 100_000}, {"tokens": 10**9}])
+def test_a_cap_replaces_only_its_own_default(caps, server, program):
+    program.set_lm(with_price(server.lm(), input=500, output=500))
+    with pytest.warns(CompileWarning, match=r"default budget \(usd=5\)"):
+        assert APE(depth=50, budget=Budget(**caps)).compile(program, trainset=rows()).report.cost.usd <= 5
+    program.set_lm(with_price(server.lm(), input=500, output=500))
+    options = {"budget": Budget(**caps), "chain_of_thought": False, "test_rows": 4}
+    table = compare(program, Task(LABELS, rows(12)), [APE(depth=200, guards=False, selector="full")], **options)
+    assert table.spent_usd.sum() <= 5 and "budget" in set(table.stop_reason)
+    with pytest.raises(BudgetError, match="calls=20000"):
+        APE(budget=Budget(usd=10**6)).compile(program, trainset=rows(2600))
+
+
+@each(ALL)
+def test_a_result_that_held_out_rows_call_worse_is_not_returned(method, server, program, tmp_path):
+    """On these rows the seed's answer, "boat", is nearly always right."""
+    misleading = [row.copy(label="boat").with_inputs("text") for row in rows(10, start=50)]
+    with pytest.warns(CompileWarning, match="rejected, and the student stands"):
+        result = make(method, run_dir=tmp_path).compile(program, trainset=rows(), testset=misleading)
+    assert result.dump_state() == program.dump_state() == load(tmp_path / "best.json").dump_state()
+    assert result.report.stop_reason == "worse" and result.report.gain.high < 0
+    assert load(tmp_path / "rejected.json").dump_state() == result.report.rejected.dump_state() != program.dump_state()
+
+
+@each(ALL)
+def test_the_production_bill_is_reported(method, server, program):
+    compiled = make(method).compile(program, trainset=rows())
+    for each_program, bill in [(program, compiled.report.seed_bill), (compiled, compiled.report.bill)]:
+        cost = evaluate(each_program, rows(start=10)).cost
+        assert bill == pytest.approx((cost.tokens / 24, 1000 * cost.usd / 24), rel=0.05)
+
+
 @each(ALL)
 def test_the_estimate_holds_the_real_run(method, server, program):
     server.script = World(vary=True)
@@ -272,9 +304,9 @@ def test_a_model_that_rejects_every_option_still_compiles(method, server, progra
     server.fault = reject
     with dspy.context(lm=server.lm("hosted_vllm/reasoner")):
         compiled = make(method).compile(program, trainset=rows())
-        assert compiled(text="We sail").confidence is None
+        assert (compiled(text="We sail").confidence is None) == (method in REWRITERS)
     assert compiled.report.evaluation.invalid == 0 and compiled.report.cost.usd is None
-    assert compiled.report.best_score > compiled.report.seed_score or method is Calibrate
+    assert compiled.report.best_score > compiled.report.seed_score
 
 
 @each(SEARCHERS)

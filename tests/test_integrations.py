@@ -30,5 +30,7 @@ def test_scikit_learn_with_numeric_labels_and_bad_answers(server):
     server.script = lambda seen: Error(400, "too long") if seen.row == "long" else seen.row
     model = PromptClassifier().fit(["a", "b"], [0, 10])
     assert model.predict(["10", "0", "spa"]).tolist() == [10, 0, -1]
-    with pytest.raises(RowError, match="row 2"):
-        model.predict(["0", "long"])
+    with pytest.warns(UserWarning, match=r"row 2 \(too long"):
+        assert model.predict(["0", "long", "10"]).tolist() == [0, -1, 10]
+    with pytest.raises(RowError, match="no row got an answer"):
+        model.predict(["long"])

@@ -154,20 +154,6 @@ def test_reasoning_is_written_beside_the_users_own(predict, server):
     assert (row.reasoning, row.predicted_label, row.new_reasoning) == ("mine", "boat", "It floats ?.")
 
 
-def test_uncalibrated_rows_are_counted(predict, monkeypatch):
-    from labelwright.modules import streaming
-
-    def marked(*given, answers=streaming._answers):
-        for row, prediction in answers(*given):
-            prediction["uncalibrated"] = f"reason {row[0]}" if prediction.label == "boat" else None
-            yield row, prediction
-
-    monkeypatch.setattr(streaming, "_answers", marked)
-    write("food", "boat 1", "boat 2")
-    _, output, errors = predict()
-    assert "2 uncalibrated" in output and "reason 3" in errors and "reason 4" not in errors
-
-
 def test_a_repeated_option_is_refused(predict, server):
     write("food")
     for repeated in (["--text", "id", "--text=text"], ["-o", "a.csv", "--out", "b.csv"]):

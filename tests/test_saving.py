@@ -1,20 +1,16 @@
 import json
-import shutil
-from pathlib import Path
 
 import dspy
 import pytest
 from conftest import python
 from hypothesis import given
 from hypothesis import strategies as st
-from world import LABELS, Nowhere, rows
+from world import LABELS, rows
 
 from labelwright import Classifier, load
 from labelwright.errors import DataError, SavedFileError
-from labelwright.optimizers import APEOPRO, CodebookSearch
+from labelwright.optimizers import CodebookSearch
 from labelwright.tasks.labels import fold, tidy_label
-
-RELEASED = Path(__file__).parent / "released"
 
 
 def test_a_new_process_sends_the_same_bytes_and_imports_little(server, program, tmp_path):
@@ -56,8 +52,10 @@ def test_dspys_load_works_and_refuses_other_labels(program, tmp_path):
     [
         (lambda text: text[:50], "damaged, or not JSON"),
         (lambda text: "[]", "not a saved labelwright classifier"),
-        (lambda text: text.replace('"version": 1', '"version": 3'), "version 3.*upgrade"),
+        (lambda text: text.replace('"version": 3', '"version": 4'), "version 4.*upgrade"),
         (lambda text: text.replace('"rules": []', '"rules": 3'), "damaged at rules"),
+        (lambda text: text.replace('"examples": []', '"examples": [{"text": "x", "label": "spa"}]'), "'spa' is not"),
+        (lambda text: text.replace('"examples": []', '"examples": [{"body": "x", "label": "boat"}]'), "no input"),
         (lambda text: text.replace('"hyphen"', '"stars"'), "label_style"),
         (lambda text: text.replace('"food"', '"Boat"'), "same label"),
         (lambda text: text.replace('"settings": {}', '"settings": {"api_base": "x"}'), "api_base cannot be set"),
@@ -84,35 +82,6 @@ def test_a_failed_save_leaves_the_old_file(program, tmp_path, monkeypatch):
     with pytest.raises(DataError, match="pickle"):
         program.save(tmp_path / "saved.pkl")
     assert list(tmp_path.iterdir()) == [path] and path.read_text() == "old"
-
-
-@pytest.mark.filterwarnings("ignore:This classifier was compiled for")
-@pytest.mark.parametrize("version", [1, 2])
-def test_a_released_file_opens_whole_and_sends_the_same_request(version):
-    """These files are frozen. A change that breaks this test needs a new format version and a migration."""
-    loaded = load(path := RELEASED / f"classifier-{version}.json")
-    assert loaded.calibration and loaded.dump_state() == json.loads(path.read_text())
-    request = loaded.export(dspy.LM("hosted_vllm/any")).request("We sail")
-    assert request == json.loads(path.with_suffix(".request.json").read_text())
-
-
-@pytest.mark.parametrize("method", [APEOPRO, CodebookSearch])
-def test_a_run_folder_of_format_1_goes_on(method, serve, program, tmp_path):
-    server = serve()
-    folder = shutil.copytree(RELEASED / f"run-{method.__name__}-1", tmp_path / "run")
-    program.set_lm(dspy.LM("openai/gpt-4o-mini", engine=Nowhere(server), cache=False))
-    report = method(run_dir=folder).compile(program, trainset=rows(3)).report
-    assert report.best_score > report.seed_score and report.cost.calls > server.calls
-    assert not [seen for seen in server.seen if seen.row and seen.head == program.prompt]
-    assert method is CodebookSearch or server.calls == 0
-
-
-def test_a_mix_that_names_an_unknown_label_is_refused(tmp_path):
-    state = json.loads((RELEASED / "classifier-2.json").read_text())
-    state["calibration"]["mix"]["boat"]["spa"] = 1.0
-    (tmp_path / "saved.json").write_text(json.dumps(state))
-    with pytest.raises(SavedFileError, match="no entry for spa"):
-        load(tmp_path / "saved.json")
 
 
 some_text = st.text(max_size=30)

@@ -11,9 +11,9 @@ from world import CLUES, LABELS, World, always, rows
 
 from labelwright import Budget, Classifier, Task, compare
 from labelwright.errors import DataError, ModelError
+from labelwright.fitting.intervals import paired_gain
 from labelwright.optimizers import APE, OPRO, CodebookSearch
 from labelwright.studies import html_report
-from labelwright.studies.intervals import paired_gain
 from labelwright.studies.peers import is_right, with_feedback
 from labelwright.studies.plots import frontier
 
@@ -114,7 +114,7 @@ def test_pages_stand_alone_and_show_hostile_text_as_text(pages):
 
 
 def test_a_notebook_gets_a_sandboxed_frame(server, program):
-    shown = html_report(CodebookSearch().compile(program, trainset=rows()))._repr_html_()
+    shown = html_report(CodebookSearch(steps=["definitions"]).compile(program, trainset=rows()))._repr_html_()
     assert shown.startswith("<iframe sandbox srcdoc=") and shown.count("<") == 2 and "precision of the rest" in shown
     assert "- - hike\n" in shown and "+ - hike: climb means hike" in shown
 

@@ -3,7 +3,10 @@
 It proves control flow, counts and faults. Its scores say nothing about F1 on a real model.
 """
 
+import hashlib
 import json
+import math
+import random
 import re
 import threading
 import zlib
@@ -105,3 +108,41 @@ class Nowhere:
 
     def __deepcopy__(self, memo):
         return self
+
+
+_GOLD = {}
+
+
+def opaque_rows(per_label=6, start=0, labels=LABELS):
+    """Rows whose words say nothing of their label, so that only the model can know it."""
+    made = []
+    for number in range(start, start + per_label):
+        for label in labels:
+            text = f"Ticket {hashlib.sha256(f'{number} {label}'.encode()).hexdigest()[:10]}"
+            _GOLD[text] = label
+            made.append(dspy.Example(text=text, label=label).with_inputs("text"))
+    return made
+
+
+def gold_of(text):
+    return _GOLD.get(text[:17]) or next((label for label, clue in CLUES.items() if clue in text), None)
+
+
+def scorer(bias=0.0, signal=2.0, noise=0.3, bare=False):
+    """Scores the right label higher, and "boat" higher by `bias` whatever the text. `bare` gives only the vote."""
+
+    def script(seen):
+        rng, offered = random.Random(seen.row), seen.schema["properties"]["label"]["enum"]
+        scores = {n: signal * (n == gold_of(seen.row)) + bias * (n == "boat") + rng.gauss(0, noise) for n in offered}
+        total = sum(map(math.exp, scores.values()))
+        chances = {name: math.exp(score) / total for name, score in scores.items()}
+        return Reply(json.dumps({"label": max(scores, key=scores.get)}), chances=None if bare else chances)
+
+    return script
+
+
+def learns_from_examples(seen):
+    """Knows a label only if the prompt shows an example of it."""
+    if seen.row is None:
+        return "I have no idea."
+    return gold_of(seen.row) if f"Label: {gold_of(seen.row)}\n" in seen.text else "boat"

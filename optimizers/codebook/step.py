@@ -61,9 +61,9 @@ class Step(ABC):
     @abstractmethod
     def run(self, search: Search) -> None: ...
 
-    @abstractmethod
     def work(self, setup: Setup, limits: Limits) -> tuple[Work, Work]:
-        """The least and the most that `run` is likely to do."""
+        """The least and the most that `run` is likely to do: unless a step says more, to score one candidate."""
+        return Work(0), Work(setup.choosing_share, growth=limits.prompt_bytes)
 
 
 @dataclass(frozen=True)
