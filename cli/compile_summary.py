@@ -20,6 +20,9 @@ def print_report(report: Any) -> None:
     elif report.best_score is not None:
         scores = f"{report.seed_score:.3f} before, {report.best_score:.3f} after"
         typer.echo(f"No held-out figure. On the {report.scored_on} rows, which flatter it, {report.metric}: {scores}")
+    for name, each in (report.groups or {"": report}).items():
+        if each.distillation:
+            typer.echo(f"{name}: {each.distillation}" if name else each.distillation)
     if report.precision and report.review_share is not None:
         typer.echo(f"Review: {report.review_share:.0%} of rows need it")
     if report.bill:

@@ -1,4 +1,4 @@
-"""The commands that compile: demo, compile, estimate and compare."""
+"""The commands that compile: demo, compile and compare."""
 
 import json
 from pathlib import Path
@@ -8,6 +8,7 @@ import typer
 
 from ..errors import DataError
 from .compile_summary import print_report
+from .distilling import Distilling, distilled
 from .file_options import Columns
 from .model_options import Caps, Model
 from .options import INCOMPLETE, INTERRUPTED, WORSE, check_outputs
@@ -20,7 +21,7 @@ RunDir = Annotated[Path | None, typer.Option(help="Where the run is kept, to go 
 Html = Annotated[Path | None, typer.Option(help="Also write an HTML report here.")]
 
 
-def _prepare(file: Path, columns: Columns, search: Search, model: Model, method: str, seed: int, caps: Caps) -> Any:
+def prepare(file: Path, columns: Columns, search: Search, model: Model, method: str, seed: int, caps: Caps) -> Any:
     """The teleprompter, the seed program, and the training and held-out rows."""
     from ..optimizers.calibration.optimizer import HeadOptimizer
     from ..studies.holdout import trial
@@ -43,6 +44,7 @@ def compile_(
     search: Search,
     model: Model,
     caps: Caps,
+    distilling: Distilling,
     out: Annotated[Path, typer.Option("--out", "-o", help="Where to save the classifier.")] = Path("classifier.json"),
     method: Method = "codebook",
     seed: Seed = 0,
@@ -53,15 +55,21 @@ def compile_(
     from ..lms.inheritance import Inheriting, format_1_runs
     from ..modules.streaming import unfinished
 
-    check_outputs([file], [out, report])
+    check_outputs(list(filter(None, [file, distilling.unlabelled])), [out, report])
     if out.suffix != ".json":
         raise DataError(f"--out must end in .json, got {out}")
     check_outputs([file, out], [unfinished(path) for path in (out, report) if path])
-    optimizer, program, train, test = _prepare(file, columns, search, model, method, seed, caps)
+    optimizer, program, train, test = prepare(file, columns, search, model, method, seed, caps)
+    distill, unlabelled = (
+        distilling.optimizer(optimizer),
+        distilling.unlabelled and columns.table(distilling.unlabelled),
+    )
     root = out.with_suffix(".run")
     optimizer.run_dir = run_dir or Inheriting(root / optimizer.run_name(program, trainset=train), format_1_runs(root))
     typer.echo(f"{type(optimizer).__name__}: {len(train):,} training rows, {len(test)} held out", err=True)
     compiled = optimizer.compile(program, trainset=train, testset=test)
+    if distill and compiled.report.is_finished:
+        compiled = distilled(distill, optimizer, compiled, lambda: columns.rows(unlabelled), train, test)
     ending = compiled.report.stop_reason
     # Unfinished work takes a name only while no other work has it.
     is_set_aside = ending == "worse" or (not compiled.report.is_finished and out.exists())
@@ -99,15 +107,7 @@ def demo(
     """Compile a bundled, model-written sample of tour listings. Needs no key and no file."""
     sample = Path(__file__).parent.parent / "tasks" / "tours.csv"
     search = Search(instructions="Pick the tour's category.")
-    compile_(sample, Columns(), search, model, Caps(), out, report=report)
-
-
-def estimate(
-    file: File, columns: Columns, search: Search, model: Model, caps: Caps, method: Method = "codebook", seed: Seed = 0
-) -> None:
-    """Give a range for what `compile` would use, without calling a model."""
-    optimizer, program, train, test = _prepare(file, columns, search, model, method, seed, caps)
-    typer.echo(f"{type(optimizer).__name__}: {optimizer.estimate(program, trainset=train, testset=test)}")
+    compile_(sample, Columns(), search, model, Caps(), Distilling(), out, report=report)
 
 
 def compare(

@@ -8,7 +8,8 @@ from typing import Any
 import typer
 
 from ..errors import LabelwrightError
-from .compiling import compare, compile_, demo, estimate
+from .compiling import compare, compile_, demo
+from .estimating import estimate
 from .options import OnceEach, with_groups
 from .running import evaluate, predict
 

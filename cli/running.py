@@ -13,6 +13,7 @@ from .options import INCOMPLETE, check_outputs, option
 
 Saved = Annotated[Path, typer.Argument(help="A saved classifier.")]
 File = Annotated[Path, typer.Argument(help="Rows: CSV, TSV, JSON Lines, JSON, Parquet or xlsx.")]
+_QUICK_SAMPLE = 1000
 
 
 @dataclass
@@ -23,7 +24,7 @@ class Loading:
     embedder: Annotated[str | None, option("Model", "The hosted embedder that it was compiled with, if any.")] = None
 
 
-def _load(path: Path, columns: Columns, model: Model, loading: Loading) -> Any:
+def load_program(path: Path, columns: Columns, model: Model, loading: Loading) -> Any:
     from ..modules.loading import load
     from ..modules.router import Router
 
@@ -32,6 +33,14 @@ def _load(path: Path, columns: Columns, model: Model, loading: Loading) -> Any:
         raise DataError("--group must be given for a classifier that was compiled with it, and only then")
     program.set_lm(lm := model.lm())
     return program.same_model(lm.model) if loading.same_model else program
+
+
+def price_file(program: Any, table: Any, columns: Columns, *, quickly: bool = False) -> Any:
+    """With `quickly`, a smaller file gets a smaller sample, so that pricing it takes a small part of running it."""
+    from ..modules.pricing import SAMPLE, price_job
+
+    size = min(SAMPLE, max(_QUICK_SAMPLE, len(table) // 10)) if quickly else SAMPLE
+    return price_job(program, columns.rows(table), size)
 
 
 def evaluate(
@@ -47,7 +56,9 @@ def evaluate(
     from ..modules.evaluation import evaluate
 
     rows = columns.task(file, label).examples
-    result = evaluate(_load(classifier, columns, model, loading), rows, budget=caps.budget(), num_threads=model.threads)
+    result = evaluate(
+        load_program(classifier, columns, model, loading), rows, budget=caps.budget(), num_threads=model.threads
+    )
     typer.echo((result.by_group if columns.group else result.per_label).round(3).to_string())
     typer.echo(
         f"\nWeighted F1 {result.weighted_f1:.3f}, macro F1 {result.macro_f1:.3f}, accuracy {result.accuracy:.3f}"
@@ -70,21 +81,23 @@ def predict(
 ) -> None:
     """Label every row of a file. After a kill, the same command goes on where it stopped."""
     from ..modules.streaming import predict_file, unfinished
-    from ..tasks.inputs import InputColumns
-    from ..tasks.tables import Table
 
     check_outputs([classifier, file], [out, review])  # before a long file is read; again once all names are known
-    inputs = InputColumns(columns.text, columns.options or (), columns.passage)
-    wanted = [*inputs.names, *filter(None, [columns.group])]
-    table = Table(file, wanted, columns.encoding, sheet=columns.sheet, header=columns.header)
+    table = columns.table(file)
     out = out or _labelled(table)
     outputs = [path for path in (out, review) if path]
     check_outputs([classifier, file], [*outputs, *map(unfinished, outputs)])
-    for problem in table.problems:
-        typer.echo(f"Warning: {file}: {problem}", err=True)
-    program, budget = _load(classifier, columns, model, loading), caps.budget()
+    program, budget = load_program(classifier, columns, model, loading), caps.budget()
+    typer.echo(price_file(program, table, columns, quickly=True), err=True)
     done = predict_file(
-        program, table, inputs, out, group=columns.group, review=review, budget=budget, num_threads=model.threads
+        program,
+        table,
+        columns.inputs(),
+        out,
+        group=columns.group,
+        review=review,
+        budget=budget,
+        num_threads=model.threads,
     )
     typer.echo(f"{done}. Cost: {done.cost}")
     typer.echo(f"Written to {' and '.join(str(path.resolve()) for path in done.files)}")

@@ -1,11 +1,13 @@
-"""What a batch job keeps of each row until its reply comes: its shortlist and its local scores, and no text."""
+"""What a batch job keeps of each row until the replies come: a shortlist, scores or an answer, and no text."""
 
 import json
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
+from ..modules.evidence.reading import Reading
 from ..modules.saved.pieces import Packed
+from ..modules.shortcut import Known, Route
 from ..modules.stages import Pending
 from ..tasks.atomic import replacing
 
@@ -19,6 +21,7 @@ def write_rows(folder: str | os.PathLike[str], rows: Mapping[str, Pending], labe
                 "id": index,
                 "offered": None if len(pending.offered) == len(labels) else pending.offered,
                 "options": pending.options,
+                "route": pending.route,
                 "local": {name: Packed.of(table, "float32").model_dump() for name, table in pending.local.items()},
             }
             print(json.dumps(line), file=file)
@@ -31,4 +34,6 @@ def read_rows(folder: str | os.PathLike[str], labels: Sequence[str]) -> Iterator
     with Path(folder, _FILE).open() as file:
         for line in map(json.loads, file):
             local = {name: Packed(**each).array(_FILE, 1, None).astype(float) for name, each in line["local"].items()}
-            yield line["id"], Pending(tuple(line["offered"] or labels), line["options"], local)
+            known, check, is_passed_on = line["route"]
+            route = Route(known and Known(Reading(*known[0]), *known[1:]), check and tuple(check), is_passed_on)
+            yield line["id"], Pending(tuple(line["offered"] or labels), line["options"], local, route)

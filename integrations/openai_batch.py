@@ -29,6 +29,7 @@ from ..modules.loading import load
 from ..modules.predictions import failed
 from ..modules.saved import files
 from ..modules.saved.migrations import upgraded
+from ..modules.shortcut import LOCAL
 from ..modules.stages import Pending
 from ..tasks.atomic import replacing
 from .batch_rows import read_rows, write_rows
@@ -146,16 +147,22 @@ def collect(
         usage = usage_in(body)
         spent = spent.plus(Tally.of(usage, _half_price(lm)))
         listed = listed.plus(Tally.of(Usage(usage.input_tokens, usage.output_tokens), endpoint_behind(lm).price))
+    for index, each in pending.items():
+        if each.route.known:
+            answers[index] = export.decide(None, each)
+            # It is too late to ask the model instead.
+            if answers[index].answered_by == LOCAL and classifier.monitor.has_drifted:
+                answers[index].needs_review = True
     causes = _redact("; ".join(_cause(batch) for batch in batches if batch.status != "completed"), client)
     if batches and all(batch.status == "failed" for batch in batches):
         raise ModelError(f"OpenAI refused the job: {causes}")
     missing = failed(causes or "the batch returned nothing for this row")
     predictions = Predictions(dspy.Prediction(**answers.get(str(place), missing)) for place in job["places"])
     account = Account(lm.model, "batch", 0)
-    embedding: dict[Account, Tally] = {}
+    predictions.cost = Cost({account: spent}, {account: listed})
     for key, tally in job.get("embedding", []):
-        embedding[Account(*key)] = Tally(*tally).plus(embedding.get(Account(*key), Tally()))
-    predictions.cost = Cost({account: spent, **embedding}, {account: listed, **embedding})
+        embedding = {Account(*key): Tally(*tally)}
+        predictions.cost = predictions.cost.plus(Cost(embedding, embedding))
     return predictions
 
 
@@ -246,7 +253,8 @@ def _prepared(
             body, pending[str(index)] = export.prepare(row, ledger)
         except RowError as error:
             errors[str(index)] = str(error)
-        else:
+            continue
+        if not pending[str(index)].route.known:
             body.update(body.pop("extra_body", {}))
             request = {"custom_id": str(index), "method": "POST", "url": _URL, "body": body}
             requests[str(index)] = json.dumps(request, ensure_ascii=False).encode() + b"\n"

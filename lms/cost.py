@@ -117,6 +117,12 @@ class Cost:
     def list_total(self) -> Tally:
         return Tally.sum(self.listed.values())
 
+    def plus(self, other: "Cost") -> "Cost":
+        def both(one: Mapping[Account, Tally], another: Mapping[Account, Tally]) -> dict[Account, Tally]:
+            return {key: one.get(key, Tally()).plus(another.get(key, Tally())) for key in {**one, **another}}
+
+        return Cost(both(self.spent, other.spent), both(self.listed, other.listed))
+
     def since(self, earlier: "Cost") -> "Cost":
         def added(now: Mapping[Account, Tally], then: Mapping[Account, Tally]) -> dict[Account, Tally]:
             return {key: tally.minus(then.get(key, Tally())) for key, tally in now.items() if tally != then.get(key)}

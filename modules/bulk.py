@@ -99,11 +99,15 @@ def _collected(answers: list[dspy.Prediction], places: list[int], ledger: Ledger
 
 def distinct_rows(rows: Iterable[RowLike]) -> tuple[list[Mapping[str, Any]], list[int]]:
     """The different rows, and where each of the given rows stands among them."""
+    found: dict[str, tuple[int, Mapping[str, Any]]] = {}
+    places = [found.setdefault(repr(inputs), (len(found), inputs))[0] for inputs in inputs_of(rows)]
+    return [inputs for _, inputs in found.values()], places
+
+
+def inputs_of(rows: Iterable[RowLike]) -> Iterator[Mapping[str, Any]]:
     if isinstance(rows, str | Mapping) or hasattr(rows, "columns"):
         raise DataError(f"expected a list of texts, got a {type(rows).__name__}")
-    found: dict[str, tuple[int, Mapping[str, Any]]] = {}
-    places = [found.setdefault(repr(inputs), (len(found), inputs))[0] for inputs in map(_inputs, rows)]
-    return [inputs for _, inputs in found.values()], places
+    return map(_inputs, rows)
 
 
 def _inputs(row: RowLike) -> Mapping[str, Any]:

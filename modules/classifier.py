@@ -3,10 +3,10 @@
 import asyncio
 import os
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any, Self
 
 import dspy
-from dspy.lm15 import Response
 
 from ..errors import DataError, SavedFileError
 from ..lms.calls import Call
@@ -17,19 +17,18 @@ from ..tasks.labels import as_text, check_labels, fold, label_entries, some, tid
 from ..tasks.schema import Inputs
 from .bulk import BulkPredictions
 from .decision.calibration import Calibration
+from .decision.cascade import Cascade
+from .decision.monitor import Monitor
 from .export import Export
 from .questions.codebook import Codebook
 from .questions.nearest import Nearest
 from .questions.prompt import Demo, Prompt, prompt_for
+from .questions.settings import answer_settings
 from .saved import files
-from .saved.form import GENERATION_SETTINGS, Contents, contents_of, state_of
+from .saved.form import Contents, contents_of, state_of
+from .shortcut import Shortcut
 from .stages import Notices, Stages, Taken
-
-
-def answer_settings(config: Mapping[str, Any]) -> dict[str, Any]:
-    """The generation settings that can change an answer, as a saved file holds them."""
-    kept = {name: value for name, value in config.items() if name in GENERATION_SETTINGS and name != "max_tokens"}
-    return {name: list(value) if isinstance(value, tuple) else value for name, value in kept.items()}
+from .token_use import TokenUse
 
 
 def _signature(instructions: str, codebook: Codebook) -> Any:
@@ -109,6 +108,8 @@ class Classifier(dspy.Predict, BulkPredictions):
         self.compiled_for: str | None = None
         self.same_models: tuple[str, ...] = ()
         self._calibration: Calibration | None = None
+        self.token_use: TokenUse | None = None
+        self._shortcut: Shortcut | None = None
         self._notices = Notices()
 
     @property
@@ -133,6 +134,27 @@ class Classifier(dspy.Predict, BulkPredictions):
     @calibration.setter
     def calibration(self, fit: Calibration | None) -> None:
         self._calibration = fit
+
+    @property
+    def cascade(self) -> Cascade | None:
+        """The distilled student, if there is one."""
+        return self._shortcut.cascade if self._shortcut else None
+
+    @cascade.setter
+    def cascade(self, cascade: Cascade | None) -> None:
+        self._shortcut = Shortcut(cascade, Monitor(cascade.agreement, cascade.local_share)) if cascade else None
+
+    @property
+    def monitor(self) -> Monitor | None:
+        """How the student's answers have stood up to checks against the model, if it was distilled."""
+        return self._shortcut.monitor if self._shortcut else None
+
+    def groups(self) -> dict[str, "Classifier"]:
+        """As a `Router` has them. A classifier is its own only group."""
+        return {"": self}
+
+    def route(self, group: Any) -> "Classifier":
+        return self
 
     @property
     def training_texts(self) -> int:
@@ -172,7 +194,13 @@ class Classifier(dspy.Predict, BulkPredictions):
         if self._calibration is None and self.compiled_for not in (None, model):
             self._notices.say(f"This classifier was compiled for {self.compiled_for} and runs on {model}.")
         calibration = None if lapse else self._calibration
-        return Stages(prompt, settings, calibration, lapse, self.precision, self._notices, self.is_blind)
+        stages = Stages(model, prompt, settings, calibration, lapse, self.precision, self._notices, self.is_blind)
+        if self._shortcut is None:
+            return stages
+        if self._shortcut.cascade.teacher == stages.teacher:
+            return replace(stages, shortcut=self._shortcut)
+        self._notices.say("Every row goes to the model: this is not the model or prompt that taught the student.")
+        return stages
 
     def _lapse(self, model: str, prompt: Prompt, settings: Mapping[str, Any]) -> str | None:
         """Why the calibration, if there is one, does not hold."""
@@ -192,15 +220,23 @@ class Classifier(dspy.Predict, BulkPredictions):
 
     def forward(self, **inputs: Any) -> dspy.Prediction:
         lm, stages, taken = self._take(inputs)
+        route = stages.route(taken)
+        if known := stages.known(route):
+            return self._traced(taken, known)
         call, offered = self._call(lm, stages, taken)
-        return self._end(stages, taken, offered, call.run())
+        response = call.run()
+        return self._traced(taken, stages.decide(stages.pending(taken, offered, route), response))
 
     async def aforward(self, **inputs: Any) -> dspy.Prediction:
         lm, stages, taken = self._take(inputs)
         for embedder in stages.embedders:
             await asyncio.to_thread(taken.embedded.by, embedder)
+        route = stages.route(taken)
+        if known := stages.known(route):
+            return self._traced(taken, known)
         call, offered = self._call(lm, stages, taken)
-        return self._end(stages, taken, offered, await call.arun())
+        response = await call.arun()
+        return self._traced(taken, stages.decide(stages.pending(taken, offered, route), response))
 
     def _take(self, inputs: dict[str, Any]) -> tuple[dspy.BaseLM, Stages, Taken]:
         lm = require_lm(inputs.pop("lm", None) or self.lm)
@@ -212,8 +248,7 @@ class Classifier(dspy.Predict, BulkPredictions):
         request, key, offered = stages.ask(endpoint, taken)
         return call_to(lm, request, key=key, needs_schema=stages.prompt.lists_labels_in_schema(endpoint)), offered
 
-    def _end(self, stages: Stages, taken: Taken, offered: tuple[str, ...], response: Response) -> dspy.Prediction:
-        prediction = stages.decide(stages.pending(taken, offered), response)
+    def _traced(self, taken: Taken, prediction: dspy.Prediction) -> dspy.Prediction:
         if (trace := open_trace()) is not None:
             outputs = {name: prediction[name] for name in self.signature.output_fields}
             trace.append((self, taken.given, dspy.Prediction(**outputs)))
@@ -239,6 +274,8 @@ class Classifier(dspy.Predict, BulkPredictions):
             precision=self.precision,
             nearest=self.nearest,
             calibration=self.calibration,
+            cascade=self.cascade,
+            token_use=self.token_use,
         )
         return state_of(contents)
 
@@ -261,6 +298,7 @@ class Classifier(dspy.Predict, BulkPredictions):
     def _become(self, contents: Contents) -> Self:
         self.codebook, self.nearest, self.calibration = contents.codebook, contents.nearest, contents.calibration
         self.compiled_for, self.same_models, self.precision = contents.model, contents.same_models, contents.precision
+        self.cascade, self.token_use = contents.cascade, contents.token_use
         self.reset_signature(contents.instructions)
         self.demos = [dspy.Example(example) for example in contents.examples]
         self.config, self.report = contents.settings, None

@@ -1,11 +1,13 @@
 """The columns that predictions add to a table."""
 
+import re
 from collections.abc import Collection
 from typing import Any
 
 import dspy
 
 _ALWAYS: dict[str, type] = {"predicted_label": str, "confidence": float, "needs_review": bool, "error": str}
+_PREFIXES = re.compile(r"\A(new_)*")
 
 
 def added_columns(existing: Collection[str], program: dspy.Module) -> dict[str, type]:
@@ -15,7 +17,12 @@ def added_columns(existing: Collection[str], program: dspy.Module) -> dict[str, 
         prefix += "new_"
     columns = {prefix + name: kind for name, kind in _ALWAYS.items()}
     # A file with a `reasoning` column of its own is no cause to rename `predicted_label`.
-    for name in ["unreadable_reply", "reasoning"] if _reasons(program) else ["unreadable_reply"]:
+    further = ["unreadable_reply"]
+    if any("reasoning" in predictor.signature.output_fields for predictor in program.predictors()):
+        further.append("reasoning")
+    if any(getattr(predictor, "cascade", None) for predictor in program.predictors()):
+        further.append("answered_by")
+    for name in further:
         free = prefix + name
         while free in existing:
             free = f"new_{free}"
@@ -28,14 +35,5 @@ def as_cells(prediction: dspy.Prediction, columns: Collection[str]) -> dict[str,
     reply = prediction.get("reply")
     if reply is not None and not reply.strip():
         reply = "(empty)"
-    values = [prediction.label, prediction.confidence, prediction.needs_review, prediction.error, reply]
-    return dict(zip(columns, map(_writable, [*values, prediction.get("reasoning")]), strict=False))
-
-
-def _writable(value: Any) -> Any:
-    """A model can write half of an emoji as an escape, which no file can hold."""
-    return value.encode(errors="replace").decode() if isinstance(value, str) else value
-
-
-def _reasons(program: dspy.Module) -> bool:
-    return any("reasoning" in predictor.signature.output_fields for predictor in program.predictors())
+    values = {**prediction, "predicted_label": prediction.label, "unreadable_reply": reply}
+    return {column: values.get(_PREFIXES.sub("", column)) for column in columns}

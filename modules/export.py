@@ -53,11 +53,16 @@ class Export:
             return self.decide(completion, last[1])
         return self.decide(completion, self.without_row(given.get("options")))
 
+    def known(self, text: str | None = None, **inputs: Any) -> dspy.Prediction | None:
+        """A distilled classifier's prediction, if the row needs no request."""
+        taken = self._stages.take(inputs if text is None else {"text": text, **inputs})
+        return self._stages.known(self._stages.route(taken))
+
     def prepare(self, given: Mapping[str, Any], ledger: Books | None = None) -> tuple[dict[str, Any], Pending]:
-        """A row's request, and what `decide` will need beside the reply."""
+        """A row's request, and what `decide` will need beside the reply. If `route.known`, it needs no reply."""
         taken = self._stages.take(given, ledger)
         request, _, offered = self._stages.ask(self._endpoint, taken)
-        return chat_arguments(self._endpoint, request), self._stages.pending(taken, offered)
+        return chat_arguments(self._endpoint, request), self._stages.pending(taken, offered, self._stages.route(taken))
 
     def without_row(self, options: Any = None) -> Pending:
         """What `decide` needs, for a classifier that looks at nothing but the reply."""
@@ -68,6 +73,8 @@ class Export:
         return Pending(tuple(lettered(options)), lettered(options), {})
 
     def decide(self, completion: Any, pending: Pending) -> dspy.Prediction:
+        if known := self._stages.known(pending.route):
+            return known
         body = completion if isinstance(completion, Mapping) else completion.model_dump(exclude_none=True)
         try:
             response = read_completion(self._endpoint, body)

@@ -9,6 +9,7 @@ def failed(error: Exception | str) -> dspy.Prediction:
         confidence=None,
         needs_review=True,
         probabilities=None,
+        answered_by=None,
         error=str(error),
         reply=None,
         uncalibrated=None,

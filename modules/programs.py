@@ -93,7 +93,7 @@ class LabelReader:
         self.labels = list(names.values())
         if offered and (lacking := self.labels[len(offered) :]):
             raise DataError(f"the rows have labels that the program does not offer: {some(lacking)}")
-        if hasattr(program, "route"):
+        if hasattr(program, "classifiers") and hasattr(program, "route"):
             self._check_groups(program, rows)
         self._reader = AnswerReader(self.labels)
 

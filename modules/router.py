@@ -31,6 +31,9 @@ class Router(dspy.Module, BulkPredictions):
             raise RowError(f"unknown group {group!r}; the groups are {some(self.classifiers)}")
         return self.classifiers[name]
 
+    def groups(self) -> dict[str, Classifier]:
+        return self.classifiers
+
     @property
     def training_texts(self) -> int:
         return sum(classifier.training_texts for classifier in self.classifiers.values())

@@ -1,13 +1,13 @@
 """Classifying a file of any length in constant memory, and going on after a kill."""
 
-from collections.abc import Iterator
+from collections.abc import Callable
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
 import dspy
 
-from ..errors import DataError
+from ..errors import DataError, RowError
 from ..lms.budget import Budget, Stopped
 from ..lms.journal import digest
 from ..lms.ledger import Ledger
@@ -16,11 +16,10 @@ from ..lms.threads import DEFAULT_THREADS
 from ..lms.tracked import endpoint_behind, require_lm
 from ..tasks.atomic import put_in_place, sole_draft
 from ..tasks.inputs import InputColumns
-from ..tasks.tables import Row, Table, find_column
+from ..tasks.tables import Table, find_column
 from ..tasks.writers import writer
 from .columns import added_columns, as_cells
 from .loop import answer_rows
-from .predictions import failed
 from .programs import on_ledger
 from .resuming import RunFolder
 from .summary import Summary
@@ -47,8 +46,7 @@ def predict_file(
 
     Unless the run finishes, those files stay as they are and the rows go to their `unfinished` names.
     """
-    columns = columns.within(table.columns, str(table.path))
-    group = group and find_column(group, table.columns, str(table.path))
+    read, columns = inputs_reader(table, columns, group), columns.within(table.columns, str(table.path))
     added, summary = added_columns(table.columns, program), Summary()
     with ExitStack() as claims:
         drafts = {path: claims.enter_context(sole_draft(path)) for path in filter(None, [out, review])}
@@ -59,7 +57,8 @@ def predict_file(
         with Ledger(budget, journal=folder.journal(), share_cache=False) as ledger, ExitStack() as files:
             writers = {path: files.enter_context(each) for path, each in formats.items()}
             bar = files.enter_context(progress_bar(ledger, len(table), "rows", None))
-            answers = _answers(on_ledger(program, ledger), table, columns, group, ledger, num_threads)
+            tracked = on_ledger(program, ledger)
+            answers = answer_rows(lambda row: tracked(**read(row[1])), table, ledger, num_threads, outlast=(Stopped,))
             for (number, cells), each in answers:
                 writers[review if review and each.needs_review else out](number, cells | as_cells(each, added))
                 summary.count(number, each, is_blank=not columns.text_in(cells), stop=ledger.stop)
@@ -86,16 +85,16 @@ def _job(program: dspy.Module, table: Table, columns: InputColumns) -> str:
     return digest([table.digest(), table.source.sheet, columns.names, askers])[:12]
 
 
-def _answers(
-    program: dspy.Module, table: Table, columns: InputColumns, group: str | None, ledger: Ledger, threads: int
-) -> Iterator[tuple[Row, dspy.Prediction]]:
-    def ask(row: Row) -> dspy.Prediction:
-        try:
-            inputs: dict[str, Any] = columns.read(row[1])
-        except DataError as error:
-            return failed(error)
-        if group:
-            inputs["group"] = row[1].get(group)
-        return program(**inputs)
+def inputs_reader(table: Table, columns: InputColumns, group: str | None) -> Callable[[dict[str, Any]], dict[str, Any]]:
+    """Turns a row's cells into a program's inputs, or raises RowError."""
+    columns = columns.within(table.columns, str(table.path))
+    group = group and find_column(group, table.columns, str(table.path))
 
-    return answer_rows(ask, table, ledger, threads, outlast=(Stopped,))
+    def read(cells: dict[str, Any]) -> dict[str, Any]:
+        try:
+            inputs = columns.read(cells)
+        except DataError as error:
+            raise RowError(str(error)) from None
+        return inputs | {"group": cells.get(group)} if group else inputs
+
+    return read

@@ -6,6 +6,7 @@ from pathlib import Path
 import dspy
 
 from ..lms.cost import Cost
+from .shortcut import LOCAL
 
 _SHOWN = 5
 _REPLY_CHARS = 60
@@ -40,7 +41,7 @@ class Summary:
     """
 
     def __init__(self) -> None:
-        self.rows = self.labelled = self.to_review = 0
+        self.rows = self.labelled = self.to_review = self.local = 0
         self.cost = Cost()
         self.files: list[Path] = []
         self._blank, self._not_reached, self._failed = _Rows(), _Rows(), _Rows()
@@ -50,6 +51,7 @@ class Summary:
         """Add a row. `stop` is what has ended the job's calls, if anything has."""
         self.rows += 1
         self.to_review += prediction.needs_review
+        self.local += prediction.get("answered_by") == LOCAL
         if reason := prediction.get("uncalibrated"):
             self._uncalibrated.add(number, reason)
         if prediction.error and is_blank:
@@ -82,6 +84,8 @@ class Summary:
 
     def __str__(self) -> str:
         counts = [f"{self.rows:,} rows", f"{self.to_review:,} to review", f"{self.failed:,} failed"]
+        if self.local:
+            counts.append(f"{self.local:,} answered locally")
         others = {
             "unreadable": self._unreadable,
             "blank": self._blank,

@@ -5,9 +5,21 @@ from .ape import APE
 from .ape_opro import APEOPRO
 from .calibrate import Calibrate
 from .codebook_search import CodebookSearch
+from .distill import Distill
 from .opro import OPRO
 from .protegi import ProTeGi
 from .search.beam import BeamSearch
 from .search.optimizer import Optimizer
 
-__all__ = ["AMPO", "APE", "APEOPRO", "OPRO", "BeamSearch", "Calibrate", "CodebookSearch", "Optimizer", "ProTeGi"]
+__all__ = [
+    "AMPO",
+    "APE",
+    "APEOPRO",
+    "OPRO",
+    "BeamSearch",
+    "Calibrate",
+    "CodebookSearch",
+    "Distill",
+    "Optimizer",
+    "ProTeGi",
+]

@@ -84,6 +84,11 @@ def _compile_facts(report: Report) -> dict[str, Any]:
         "gain": report.gain,
         "charts": charts,
         "review": review,
+        "distilled": [
+            (name, found, found.chosen and plots.bill_against_agreement(found.curve, found.chosen))
+            for name, each in (report.groups or {"": report}).items()
+            if (found := each.distillation)
+        ],
         "bill": report.cost.by("model", "phase").to_dict("records"),
         "changes": _changes(report.seed_prompt, report.prompt),
         "lineage": _lineage(report),

@@ -9,6 +9,8 @@ import numpy as np
 from markupsafe import Markup
 from matplotlib.figure import Figure
 
+from ..optimizers.search.distillation import Point
+
 _STYLE: Any = {
     "svg.fonttype": "none",
     "text.parse_math": False,
@@ -64,6 +66,27 @@ def cost_against_score(
             axes.legend(loc="center left", bbox_to_anchor=(1, 0.5), frameon=False)
 
     return _chart(x_label, y_label, draw, width=9 if names else 4.6)
+
+
+def bill_against_agreement(curve: Sequence[Point], chosen: Point) -> Markup:
+    """Each way to divide the rows between student and model, and the one that was certified."""
+    is_priced = bool(curve[0].usd_a_million)
+
+    def bill(point: Point) -> float:
+        return (point.usd_a_million or 0) if is_priced else point.tokens_a_row
+
+    def draw(axes: Any) -> None:
+        lines = {"agreement": ("agreement with the teacher", _BLUE), "weighted_f1": ("F1 on labelled rows", _GREY)}
+        for name, (title, colour) in lines.items():
+            if getattr(chosen, name) is not None:
+                axes.plot(
+                    list(map(bill, curve)), [100 * getattr(each, name) for each in curve], color=colour, label=title
+                )
+                axes.scatter([bill(chosen)], [100 * getattr(chosen, name)], color=colour, zorder=3)
+        axes.axvline(bill(chosen), color="black", linestyle=":", label="chosen")
+        axes.legend(loc="center left", bbox_to_anchor=(1, 0.5), frameon=False)
+
+    return _chart("dollars for a million rows" if is_priced else "tokens a row", "%", draw, width=9)
 
 
 def precision_against_review(confidence: Sequence[float], is_right: Sequence[bool]) -> Markup:

@@ -2,12 +2,14 @@
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
 
 from ...fitting.arrays import Floats
 from ...fitting.head import MODEL, Evidence, Head
+from ...lms.journal import digest
 from ..evidence.local import LocalScores
 from ..evidence.reading import Reading, model_table
 
@@ -33,6 +35,11 @@ class Calibration:
     local: Mapping[str, LocalScores] = field(default_factory=dict, repr=False)
     precision: float | None = None
     review_below: float | None = None
+
+    @cached_property
+    def fingerprint(self) -> str:
+        head = self.head
+        return digest([self.reads, head.weights, head.offsets.tolist(), head.shares.tolist(), self.review_below])
 
     def decide(self, reading: Reading, local: Mapping[str, Floats], options: Collection[str] | None) -> Reading:
         """One row's reading, corrected."""

@@ -62,6 +62,11 @@ class Prompt:
         """For people: the fixed text, and what follows it."""
         return self.text
 
+    @property
+    def usual_bytes(self) -> float:
+        """About how much comes before a row."""
+        return len(self.text.encode(errors="replace"))
+
     @cached_property
     def fingerprint(self) -> str:
         return digest([self.text, self.codebook.framing, self.codebook.constrain])
@@ -164,6 +169,14 @@ class NearestPrompt(Prompt):
     @property
     def described(self) -> str:
         return f"{self.text}\n\n[For each row: {self._nearest}]"
+
+    @cached_property
+    def usual_bytes(self) -> float:
+        nearest = self._nearest
+        a_line = len(self._listing(self.codebook.labels).encode()) / len(self.codebook.labels)
+        examples = (Demo(row.shown, each.label) for row, each in zip(nearest.rows, nearest.neighbours, strict=True))
+        an_example = sum(len(str(each).encode()) for each in examples) / len(nearest.rows)
+        return super().usual_bytes + (nearest.shortlist or 0) * a_line + nearest.count * an_example
 
     @cached_property
     def fingerprint(self) -> str:

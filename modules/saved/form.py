@@ -1,24 +1,26 @@
 """A whole classifier, to plain data and back."""
 
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from typing import Annotated, Any
 
-from pydantic import Field
+from pydantic import Field, FiniteFloat
 
 from ...errors import DataError, SavedFileError
 from ...lms.embedders import EmbedderLike
 from ...tasks.labels import some
 from ...tasks.schema import Inputs
 from ..decision.calibration import Calibration
+from ..decision.cascade import Cascade
 from ..questions.codebook import SWITCHES, Codebook
 from ..questions.nearest import Nearest
+from ..questions.settings import GENERATION_SETTINGS
+from ..token_use import TokenUse
 from .calibration import CalibrationSection
+from .cascade import CascadeSection
 from .files import CLASSIFIER, VERSION, check_header
 from .migrations import upgraded
 from .nearest import NearestSection
 from .pieces import Example, Section, check_examples, parsed
-
-GENERATION_SETTINGS = {"temperature", "max_tokens", "top_p", "top_k", "seed", "stop", "reasoning_effort"}
 
 
 @dataclass(frozen=True)
@@ -34,11 +36,22 @@ class Contents:
     precision: float | None
     nearest: Nearest | None
     calibration: Calibration | None
+    cascade: Cascade | None
+    token_use: TokenUse | None
 
 
 class _Label(Section):
     name: str
     definition: str
+
+
+class _TokenUse(Section):
+    model: str
+    prompt: str
+    fixed: FiniteFloat
+    a_byte: FiniteFloat
+    cached: Annotated[FiniteFloat, Field(ge=0)]
+    output: Annotated[FiniteFloat, Field(ge=0)]
 
 
 class _File(Section):
@@ -59,8 +72,10 @@ class _File(Section):
     probabilities: bool
     settings: dict[str, Any]
     precision: Annotated[float, Field(gt=0, le=1)] | None
+    token_use: _TokenUse | None
     nearest: NearestSection | None
     calibration: CalibrationSection | None
+    cascade: CascadeSection | None
 
 
 def state_of(contents: Contents) -> dict[str, Any]:
@@ -79,8 +94,10 @@ def state_of(contents: Contents) -> dict[str, Any]:
         **{name: getattr(book, name) for name in SWITCHES},
         "settings": {name: value for name, value in contents.settings.items() if name in GENERATION_SETTINGS},
         "precision": contents.precision,
+        "token_use": asdict(contents.token_use) if contents.token_use else None,
         "nearest": NearestSection.of(contents.nearest).model_dump() if contents.nearest else None,
         "calibration": CalibrationSection.of(contents.calibration).model_dump() if contents.calibration else None,
+        "cascade": CascadeSection.of(contents.cascade).model_dump() if contents.cascade else None,
     }
 
 
@@ -112,4 +129,6 @@ def contents_of(state: Any, embedder: EmbedderLike = None) -> Contents:
         precision=file.precision,
         nearest=file.nearest.restored(codebook, embedder) if file.nearest else None,
         calibration=file.calibration.restored(embedder) if file.calibration else None,
+        cascade=file.cascade.restored(embedder) if file.cascade else None,
+        token_use=TokenUse(**file.token_use.model_dump()) if file.token_use else None,
     )

@@ -28,7 +28,8 @@ class _OldCalibration(Section):
 def upgraded(state: dict[str, Any]) -> dict[str, Any]:
     if state["version"] == VERSION:
         return state
-    added = {"version": VERSION, "same_models": [], "inputs": ["text"], "precision": None, "nearest": None}
+    added: dict[str, Any] = {"version": VERSION, "same_models": [], "inputs": ["text"]}
+    added |= dict.fromkeys(["precision", "token_use", "nearest", "cascade"])
     if state.get("calibration") is None:
         return state | added
     try:

@@ -12,10 +12,10 @@ from ...fitting.head import MODEL
 from ...fitting.thresholds import review_threshold, rows_needed
 from ...fitting.training import Trained, train_head
 from ...lms.embedders import Embedder, NGrams
-from ...modules.classifier import answer_settings
 from ...modules.decision.calibration import Calibration, evidence_of
 from ...modules.decision.gate import UNRECORDED, is_unsure
 from ...modules.evidence.reading import PROBABILITIES, VOTE, Reading
+from ...modules.questions.settings import answer_settings
 from ...tasks.labels import some
 from ...tasks.metrics import shares_of
 from ..search.candidate import Answer, Candidate

@@ -1,5 +1,6 @@
 """The student's classifier, and its labelled rows as that classifier sees them."""
 
+from collections.abc import Callable
 from contextlib import suppress
 
 from ...errors import EmbedderError, MissingExtraError, RowError
@@ -25,12 +26,14 @@ class Material:
             with suppress(RowError):
                 self.rows[row] = self.classifier.codebook.inputs.read(student.classifier_inputs(row))
         self.has_fixed_meanings = all(row.options is None for row in self.rows.values())
-        self.embedder = _loaded(run, embedder_for(embedder)) if self.has_fixed_meanings else None
+        self.embedder = loaded(embedder, run.warn) if self.has_fixed_meanings else None
 
 
-def _loaded(run: Run, embedder: Embedder | None) -> Embedder | None:
+def loaded(given: EmbedderLike, warn: Callable[[str], None]) -> Embedder | None:
+    """The embedder, or else a warning."""
+    embedder = embedder_for(given)
     try:
         return embedder and embedder.load()
     except (EmbedderError, MissingExtraError) as error:
-        run.warn(f"compiled without an embedder: {error}")
+        warn(f"compiled without an embedder: {error}")
         return None

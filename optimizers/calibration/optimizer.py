@@ -55,7 +55,7 @@ class HeadOptimizer(Optimizer):
 
     def prepare_classifier(self, classifier: Classifier) -> None:
         classifier.codebook = replace(classifier.codebook, probabilities=True)
-        classifier.calibration = None
+        classifier.calibration = classifier.cascade = None
         classifier.precision = self.precision or classifier.precision
 
     def rows_to_ask(self, student: Student, rows: range) -> Sequence[int]:

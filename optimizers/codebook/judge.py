@@ -1,5 +1,6 @@
 """Choosing the cheapest candidate that is as good as any, by paired comparison on the same rows."""
 
+import math
 from collections.abc import Collection, Mapping, Sequence
 
 import numpy as np
@@ -12,8 +13,10 @@ from ..search.run import Run
 
 _STANDARD_ERRORS = 1.645
 """A gain of this many is reached by chance one time in twenty."""
+_GAIN_A_DOUBLING = 0.02
+"""What a prompt must gain, on top of that, for each doubling of the production bill."""
 _LEAST_GAIN = 0.01
-"""In the metric. With many rows, a smaller one could be beyond noise and still not worth a dearer prompt."""
+"""In the metric itself."""
 _SAME_PRICE = 0.95
 """A later candidate counts as cheaper only below this part of an earlier one's bill."""
 
@@ -54,9 +57,13 @@ class Judge:
         rows = board.answered(candidate, rows)
         return float(self._merits(board.answers[candidate], rows).mean()) if rows and not candidate.problem else 0.0
 
+    def _price(self, candidate: Candidate) -> float:
+        """In dollars if the model has a price, or else in tokens."""
+        bill = row_bill(self._run, candidate)
+        return (bill and (bill.usd_per_1000 or bill.tokens)) or 1.0
+
     def _cheapest(self, candidates: list[Candidate]) -> Candidate:
-        bills = [row_bill(self._run, each) for each in candidates]
-        prices = [(bill.usd_per_1000 or bill.tokens) if bill else 0.0 for bill in bills]
+        prices = list(map(self._price, candidates))
         return next(each for each, price in zip(candidates, prices, strict=True) if _SAME_PRICE * price <= min(prices))
 
     def _answers(self, candidate: Candidate) -> Mapping[int, Answer]:
@@ -83,7 +90,8 @@ class Judge:
 
     def _beats(self, one: Candidate, other: Candidate) -> bool:
         gain, error = self._gain(one, other)
-        if gain <= _STANDARD_ERRORS * error:
+        doublings = max(0.0, math.log2(self._price(one) / self._price(other)))
+        if gain <= _STANDARD_ERRORS * error + _GAIN_A_DOUBLING * doublings:
             return False
         score_of = self._run.board.score_of
         return score_of(self._answers(one)) - score_of(self._answers(other)) >= _LEAST_GAIN

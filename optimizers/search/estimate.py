@@ -72,7 +72,7 @@ class Sizes:
         self.row_bytes = sum(len(str(v).encode()) for row in student.rows for v in row.inputs().values()) / self.rows
         self.label_bytes = sum(len(label.encode()) + 3 for label in student.reader.labels)
         self.seed_bytes = max(len(state.instructions.encode()) for state in student.states)
-        self._fixed = [_fixed_bytes(predictor, self.row_bytes) for predictor in student.predictors]
+        self._fixed = [_fixed_bytes(predictor) for predictor in student.predictors]
 
     def row(self, growth: float = 0, per_token: float = TYPICAL) -> Tally:
         """One row through every predictor."""
@@ -97,18 +97,9 @@ def _call(lm: dspy.BaseLM, read: float, written: float) -> Tally:
     return Tally.of(Usage(input_tokens=round(read), output_tokens=round(written)), endpoint_behind(lm).price)
 
 
-def _chosen_bytes(classifier: Classifier, row_bytes: float) -> float:
-    """About what a row's shortlist and nearest examples add."""
-    nearest = classifier.nearest
-    if nearest is None:
-        return 0
-    a_label = sum(map(len, classifier.labels)) / len(classifier.labels) + 3
-    return (nearest.shortlist or 0) * a_label + nearest.count * (min(row_bytes, nearest.clip) + a_label + EXAMPLE_BYTES)
-
-
-def _fixed_bytes(predictor: dspy.Predict, row_bytes: float) -> float:
+def _fixed_bytes(predictor: dspy.Predict) -> float:
     if isinstance(predictor, Classifier):
-        return len(predictor.prompt.encode()) + _chosen_bytes(predictor, row_bytes)
+        return predictor.current_prompt().usual_bytes
     adapter = dspy.settings.adapter or dspy.XMLAdapter()
     prompt = adapter.format(predictor.signature, predictor.demos, {})
     return len("".join([str(prompt.system or ""), *(message.text or "" for message in prompt.messages)]).encode())

@@ -1,6 +1,7 @@
 """Dividing a router's rows among its classifiers."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 import dspy
 
@@ -10,8 +11,8 @@ from ...modules.router import Router
 from ...tasks.splits import input_names, row_number
 
 
-def rows_by_group(router: Router, rows: Sequence[dspy.Example]) -> dict[Classifier, list[dspy.Example]]:
-    groups: dict[Classifier, list[dspy.Example]] = {classifier: [] for classifier in router.classifiers.values()}
+def rows_by_group(router: Classifier | Router, rows: Sequence[dspy.Example]) -> dict[Classifier, list[dspy.Example]]:
+    groups: dict[Classifier, list[dspy.Example]] = {classifier: [] for classifier in router.groups().values()}
     for index, row in enumerate(rows):
         try:
             members = groups[router.route(row.get("group"))]
@@ -20,3 +21,10 @@ def rows_by_group(router: Router, rows: Sequence[dspy.Example]) -> dict[Classifi
         members.append(row.without("group").with_inputs(*(name for name in input_names(row) if name != "group")))
         members[-1]._row = row_number(row, index)
     return groups
+
+
+def shares_for(group: str, label_shares: Mapping[str, Any] | None) -> Mapping[str, float] | None:
+    """`label_shares` are given for all groups at once, or by group."""
+    if label_shares and any(isinstance(each, Mapping) for each in label_shares.values()):
+        return label_shares.get(group)
+    return label_shares

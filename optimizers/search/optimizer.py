@@ -22,17 +22,19 @@ from ...lms.progress import progress_bar
 from ...lms.threads import DEFAULT_THREADS
 from ...lms.tracked import require_lm
 from ...modules.bulk import BulkPredictions
+from ...modules.classifier import Classifier
 from ...modules.programs import LabelReader, clone, ledger_context
 from ...modules.router import Router
 from ...tasks.splits import numbered
 from .allowance import Allowance
 from .candidate import Candidate
 from .estimate import HIGH, LOW, TYPICAL, Estimate, Sizes, Work
-from .groups import rows_by_group
+from .groups import rows_by_group, shares_for
 from .guards import default_length_limit
 from .held_out import tested
 from .identity import facts
 from .metric import Metric, MetricLike, check_metric
+from .production import token_use
 from .record import Record
 from .reporting import report_of, report_of_groups
 from .run import Run
@@ -139,7 +141,7 @@ class Optimizer(Teleprompter, ABC):
                 name: self._run(setup, ledger, Allowance(ledger, len(setups) - index, testing))
                 for index, (name, setup) in enumerate(setups.items())
             }
-            compiled = programs[""] if "" in programs else _router_of(programs)
+            compiled = programs[""] if "" in programs else router_of(programs)
             # A sitting that ended before it caught up with the last one has nothing better to leave.
             if compiled.report.is_finished or ledger.cost.calls > earlier_calls:
                 self._keep(compiled, "best.json")
@@ -149,6 +151,10 @@ class Optimizer(Teleprompter, ABC):
         for warning in compiled.report.warnings:
             warnings.warn(warning, CompileWarning, stacklevel=3)
         return compiled
+
+    def compile_on(self, ledger: Ledger, student: dspy.Module, trainset: Rows) -> dspy.Module:
+        """As `compile`, as one part of another job. Its warnings stay in its report."""
+        return self._run(self._setup(student, trainset, [], self.label_shares), ledger, Allowance(ledger, 1, Tally()))
 
     def _keep(self, program: dspy.Module, name: str) -> None:
         if self.run_dir and isinstance(program, BulkPredictions):
@@ -190,10 +196,8 @@ class Optimizer(Teleprompter, ABC):
         train, val = rows_by_group(student, trainset), rows_by_group(student, valset)
         if empty := [name for name, each in student.classifiers.items() if not train[each]]:
             raise DataError(f"there are no training rows for the groups: {', '.join(empty)}")
-        shares: Any = self.label_shares or {}
-        is_by_group = any(isinstance(each, Mapping) for each in shares.values())
         return {
-            name: self._setup(each, train[each], val[each], shares.get(name) if is_by_group else self.label_shares)
+            name: self._setup(each, train[each], val[each], shares_for(name, self.label_shares))
             for name, each in student.classifiers.items()
         }
 
@@ -260,15 +264,18 @@ class Optimizer(Teleprompter, ABC):
                 run.stop("interrupted")
         compiled = setup.student.build(run.best.states)
         for place, given in setup.student.classifiers.items():
-            if given.calibration and run.best.states[place] == run.seed.states[place]:
-                compiled.predictors()[place].calibration = given.calibration
-            elif given.calibration:
+            if run.best.states[place] == run.seed.states[place]:
+                own = compiled.predictors()[place]
+                own.calibration, own.cascade = given.calibration, given.cascade
+            elif given.calibration or given.cascade:
                 run.warn("the prompt has changed, so its calibration has lapsed; run Calibrate on the result")
+        if isinstance(compiled, Classifier):
+            compiled.token_use = token_use(run, compiled)
         compiled.report = report_of(run, record, compiled, type(self).__name__, ledger.cost.since(before))
         return compiled
 
 
-def _router_of(classifiers: dict[str, Any]) -> Router:
+def router_of(classifiers: dict[str, Any]) -> Router:
     router = Router(classifiers)
     router.report = report_of_groups({name: each.report for name, each in classifiers.items()})
     return router

@@ -1,25 +1,43 @@
 """What a candidate will cost in production."""
 
+from collections.abc import Iterable, Sequence
+
 from ...lms.cost import Tally
+from ...lms.embedders import Embedder
+from ...modules.classifier import Classifier
+from ...modules.token_use import TokenUse
 from .candidate import Candidate
 from .report import RowBill
 from .run import Run
 
 
-def row_bill(run: Run, candidate: Candidate) -> RowBill | None:
-    """From what its answers cost, at the model's own prices; None if it has given none.
+def bill_of(answers: Sequence[Tally]) -> RowBill:
+    """Dollars a token are those of the later half, by when a provider's cache is as warm as it is in production."""
+    tokens, later = Tally.sum(answers).tokens / len(answers), Tally.sum(answers[len(answers) // 2 :])
+    return RowBill(tokens, None if later.usd is None else 1000 * tokens * later.usd / max(later.tokens, 1))
 
-    Dollars are those of the later half of its answers, by when a provider's cache is as warm as it is in production.
-    """
-    bills = [answer.bill for answer in run.board.answers[candidate].values()]
-    if not bills:
+
+def embedding_bill(embedders: Iterable[Embedder], row_bytes: float) -> RowBill:
+    return bill_of([Tally.sum(each.bill(row_bytes) for each in embedders)])
+
+
+def row_bill(run: Run, candidate: Candidate) -> RowBill | None:
+    """From what its answers cost, at the models' own prices; None if it has given none."""
+    answers = [answer.bill for answer in run.board.answers[candidate].values()]
+    if not answers:
         return None
-    every, later = Tally.sum(bills), Tally.sum(bills[len(bills) // 2 :])
-    embedders = run.setup.student.embedders(candidate.states)
-    embedding = Tally.sum(each.bill(run.setup.sizes.row_bytes) for each in embedders)
-    tokens = every.tokens / len(bills) + embedding.tokens
-    if later.usd is None or embedding.usd is None:
-        return RowBill(tokens, None)
-    # The later rows may happen to be longer or shorter than the rest.
-    usd_a_token = later.usd / max(later.tokens, 1)
-    return RowBill(tokens, 1000 * (usd_a_token * every.tokens / len(bills) + embedding.usd))
+    asking = bill_of(answers)
+    embedding = embedding_bill(run.setup.student.embedders(candidate.states), run.setup.sizes.row_bytes)
+    if asking.usd_per_1000 is None or embedding.usd_per_1000 is None:
+        return RowBill(asking.tokens + embedding.tokens, None)
+    return RowBill(asking.tokens + embedding.tokens, asking.usd_per_1000 + embedding.usd_per_1000)
+
+
+def token_use(run: Run, compiled: Classifier) -> TokenUse | None:
+    """Of the run's result, which is the student itself."""
+    answers, student = run.board.answers[run.best], run.setup.student
+    if not answers:
+        return None
+    sizes = [len(compiled.codebook.inputs.read(student.rows[row]).shown.encode()) for row in answers]
+    bills = [answer.bill for answer in answers.values()]
+    return TokenUse.measured(student.lms[0].model, compiled.current_prompt(), sizes, bills)

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Self
 from ...fitting.intervals import Gain
 from ...lms.cost import Cost, dollars
 from ...modules.evaluation import Evaluation, gain_between
+from .distillation import Distillation
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -27,7 +28,7 @@ class Report:
     """`compiled.report`.
 
     Attributes:
-        stop_reason: "done", "perfect", "no_improvement", "no_errors", "budget", "interrupted" or "worse".
+        stop_reason: "done", "perfect", "no_improvement", "no_errors", "budget", "interrupted", "worse" or "refused".
         scored_on: "training" or "validation". Either way these rows chose the prompt, so the scores flatter it.
         seed_score, best_score: None if the run stopped before the seed had answered every row.
         seed_bill, bill: The production cost of the seed and of the result, from their answers to those rows.
@@ -37,6 +38,7 @@ class Report:
         held_out_before, held_out_after: The student's and the result's answers to `testset`, if it was given and
             paid for. Their calls are the "evaluate" phase of `cost`.
         rejected: The result, if `testset` showed it to be worse. `compile` then returned the student as it was.
+        distillation: What `Distill` found.
         failed_rows: Why a row got no answer, by row number. Such rows count in no score.
         warnings: What the user should know. Each was also raised as a warning.
         groups: For a `Router`, the report of each group. The scores are then means over the groups' rows.
@@ -61,6 +63,7 @@ class Report:
     held_out_before: Evaluation | None = None
     held_out_after: Evaluation | None = None
     rejected: Any = None
+    distillation: Distillation | None = None
     failed_rows: dict[int, str] = field(default_factory=dict)
     warnings: list[str] = field(default_factory=list)
     groups: dict[str, "Report"] = field(default_factory=dict)
@@ -110,7 +113,8 @@ class Report:
         import pandas as pd
 
         numbers = dict.fromkeys(["score", "list_usd", "tokens_a_row", "usd_per_1000_rows"], float)
-        return pd.DataFrame(self.candidate_rows).astype({"parent": "Int64", **numbers})
+        table = pd.DataFrame(self.candidate_rows)
+        return table if table.empty else table.astype({"parent": "Int64", **numbers})
 
     @property
     def notes(self) -> "pd.DataFrame":
@@ -125,6 +129,8 @@ class Report:
     def __repr__(self) -> str:
         scores = " to ".join("unscored" if s is None else f"{s:.3f}" for s in (self.seed_score, self.best_score))
         parts = [f"{self.method}: {self.scored_on} {self.metric} {scores}", self.stop_reason, str(self.cost)]
+        if self.distillation:
+            parts.append(str(self.distillation).removesuffix("."))
         if self.bill:
             parts.append(f"in production from {self.seed_bill} to {self.bill}")
         if self.precision and self.review_share is not None:

@@ -80,6 +80,7 @@ class Student:
             state.nearest,
             state.calibration,
         )
+        classifier.cascade = None
         names = {classifier.compiled_for or model, *classifier.same_models}
         classifier.compiled_for = model
         classifier.same_models = tuple(sorted(names - {model})) if model in names else ()

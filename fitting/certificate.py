@@ -1,0 +1,75 @@
+"""Which of a student's answers may stand in for its teacher's, with a promise on how often the two agree."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from .arrays import Codes, Flags, Floats
+
+RISK = 0.05
+"""How often a certificate may be given that does not hold."""
+NEVER = 1e9
+"""A margin that no row reaches."""
+_TOLERATED_LOSS, _ALLOWED_LOSS, _SURENESS = 0.2, 0.1, 0.01
+"""A label is endangered if, at this level, more than the first part of its rows get another label locally. It is then
+held to the second."""
+
+
+@dataclass(frozen=True)
+class Guesses:
+    """A student's answers to some rows.
+
+    Attributes:
+        margins: How far each label's score is above the runner-up's; below 0 for a row that is unlike any seen.
+    """
+
+    labels: Codes
+    margins: Floats
+
+    @classmethod
+    def of(cls, scores: Floats, is_familiar: Flags) -> "Guesses":
+        second, first = np.partition(scores, -2, axis=1)[:, -2:].T
+        return cls(scores.argmax(1), np.where(is_familiar, first - second, -1.0))
+
+    def are_local(self, least_margins: Floats) -> Flags:
+        """`least_margins` has one for each label."""
+        return self.margins > least_margins[self.labels]
+
+
+def rows_needed(agreement: float) -> int:
+    """The smallest sample that can certify anything: one in which every local answer agrees."""
+    return math.ceil(math.log(RISK) / math.log(agreement))
+
+
+def certified_margin(guesses: Guesses, teachers: Codes, agreement: float) -> float:
+    """The margin above which to answer locally, from a random sample that the student never saw.
+
+    A lower margin can only add disagreements, so the exact binomial tests of all margins pass or fail in order, and
+    trying them all adds no risk (Bates et al. 2021, "Distribution-free, risk-controlling prediction sets").
+    """
+    from scipy.stats import binom
+
+    passing = binom.cdf(np.arange(len(teachers)), len(teachers), 1 - agreement) <= RISK
+    if not passing.any():
+        return NEVER
+    allowed = int(passing.sum()) - 1
+    wrong = np.sort(guesses.margins[guesses.labels != teachers])[::-1]
+    return max(float(wrong[allowed]), 0.0) if allowed < len(wrong) else 0.0
+
+
+def sparing_labels(least_margins: Floats, guesses: Guesses, teachers: Codes) -> Floats:
+    """Higher margins for the labels into which another label's rows would vanish. They only add agreement."""
+    from scipy.stats import binom
+
+    raised = least_margins.copy()
+    for label in np.unique(teachers[teachers >= 0]):
+        is_own = teachers == label
+        lost = np.flatnonzero(is_own & (guesses.labels != label) & guesses.are_local(raised))
+        if binom.sf(len(lost) - 1, is_own.sum(), _TOLERATED_LOSS) > _SURENESS:
+            continue
+        # One fewer than the allowed part, since a new row may lie just above the highest that is given back.
+        allowed = max(0, int(_ALLOWED_LOSS * is_own.sum()) - 1)
+        takers = np.unique(guesses.labels[lost])
+        raised[takers] = np.maximum(raised[takers], np.sort(guesses.margins[lost])[::-1][allowed])
+    return raised
