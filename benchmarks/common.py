@@ -4,7 +4,6 @@ import argparse
 import json
 import os
 import platform
-import random
 import time
 import traceback
 import warnings
@@ -51,15 +50,13 @@ class Sample:
     shares: dict
 
 
-def sample(data, name, seed=0, test_rows=200, spare_rows=None, **options):
-    """With `spare_rows`, that many rows of the training file stand in for the test file."""
+def sample(data, name, seed=0, test_rows=200, **options):
     instructions, per_label = SETS[name]
     with warnings.catch_warnings(action="ignore", category=DataWarning):
         task, test = (Task.from_file(data / name / f"{part}.jsonl") for part in ("train", "test"))
     train, spare = task.split(per_label=per_label, seed=seed)
     program = Classifier(task.labels, instructions, **options)
-    held_out = random.Random(seed).sample(spare, spare_rows) if spare_rows else test.examples[:test_rows]
-    return Sample(program, train, spare, held_out, task.label_shares)
+    return Sample(program, train, spare, test.examples[:test_rows], task.label_shares)
 
 
 def models(stream="", alternatives=None):

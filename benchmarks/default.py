@@ -6,10 +6,11 @@ The row "0.2.1" is `--methods 0.2.1`, run with that release installed in place o
 import logging
 import tempfile
 import warnings
+from functools import partial
 
 import dspy
 import pandas as pd
-from common import SETS, THREADS, compiled_row, decode, encode, model_results, models, parser, sample
+from common import SETS, THREADS, compiled_row, decode, encode, model_results, models, parser, sample, side_by_side
 
 import labelwright
 from labelwright import Ledger
@@ -125,8 +126,11 @@ if __name__ == "__main__":
     # Every row asks for the same log-probabilities, so that stored replies serve several rows.
     samples = {name: sample(options.data, name, test_rows=TEST_ROWS, probabilities=True) for name in options.sets}
     for method in options.methods:
-        for name, each in samples.items():
-            results.once(f"{name} {method}", lambda m=method, e=each, n=name: OTHERS.get(m, ours)(m, e, n))
+        jobs = {f"{name} {method}": partial(OTHERS.get(method, ours), method, samples[name], name) for name in samples}
+        if method == "GEPA":
+            side_by_side(results, jobs)
+        for key, job in jobs.items():
+            results.once(key, job)
     if "0.2.1" not in options.methods:
         by_set = table(results, samples)
         means = by_set.groupby("method").mean(numeric_only=True)

@@ -1,4 +1,4 @@
-"""CodebookSearch beside DSPy's GEPA and MIPROv2 and four plain baselines, on the embedded model. Resumable."""
+"""DSPy's GEPA and MIPROv2 and four plain baselines, on the embedded model. Resumable."""
 
 import logging
 import threading
@@ -15,13 +15,10 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer
 from transformers import AutoModel, AutoTokenizer
 
-from labelwright import Budget, Ledger
+from labelwright import Ledger
 from labelwright.fitting.intervals import paired_gain
-from labelwright.optimizers import Calibrate, CodebookSearch
-from labelwright.optimizers.codebook_search import STEPS
 from labelwright.studies.cells import compile_peer
 from labelwright.studies.peers import PEERS
-from labelwright.tasks.labels import MAX_TEXT_CHARS
 from labelwright.tasks.metrics import Scores
 
 SEEDS = {"trec": 3, "bank16": 3, "sst5": 1, "companies": 1}
@@ -44,29 +41,10 @@ def no_llm(features, each):
     return {"weighted_f1": score, "invalid": 0, "answers": encode(answers, each.seed_program.labels)}
 
 
-class WithoutMix(CodebookSearch):
-    mix_penalties = ()
-
-
-class WithoutClipping(CodebookSearch):
-    shortest_clip = MAX_TEXT_CHARS
-
-
-VARIANTS = {"CodebookSearch, no mix": WithoutMix, "CodebookSearch, no clipping": WithoutClipping}
-
-
-def steps_of(method):
-    """None for the default steps; an ablation names those that it leaves out or adds."""
-    added = [step for step in STEPS if step in method.partition("with ")[2]]
-    base = [step for step in ("examples", "calibration") if f"no {step}" not in method]
-    return base + added if added or len(base) < 2 else None
-
-
-def run(method, each, seed, stream, gepa_usd):
+def run(method, each, seed, stream):
     if method in ("TF-IDF", "embeddings"):
         return no_llm(TfidfVectorizer(sublinear_tf=True) if method == "TF-IDF" else FunctionTransformer(embed), each)
-    family = method.split(",")[0]
-    task_model, prompt_model = models(f"{stream} {family}")
+    task_model, prompt_model = models(f"{stream} {method}")
     program, ledger = each.seed_program.deepcopy(), Ledger()
     # Every row asks for the same log-probabilities, so that stored replies serve several rows.
     program.codebook = replace(program.codebook, probabilities=True)
@@ -74,29 +52,14 @@ def run(method, each, seed, stream, gepa_usd):
     with dspy.context(lm=task_model):
         if method == "all rows as examples":
             program.demos = each.train
-        if family.lower() in PEERS:
-            teleprompter = PEERS[family.lower()](**common)
+        if method.lower() in PEERS:
+            teleprompter = PEERS[method.lower()](**common)
             teleprompter.seed = seed
             program = compile_peer(teleprompter, program, each.train, ledger)
-        if method == "GEPA, Calibrate":
-            program = Calibrate(**common).compile(program, trainset=each.train)
-        if family == "CodebookSearch":
-            program = VARIANTS.get(method, CodebookSearch)(
-                steps=steps_of(method),
-                label_shares=each.shares if "label shares" in method else None,
-                budget=gepa_usd and Budget(usd=gepa_usd / 4 if "quarter" in method else gepa_usd),
-                seed=seed,
-                **common,
-            ).compile(program, trainset=each.train)
         minutes = task_model.engine.minutes
         row = compiled_row(program, each.test)
     cost = {"list_tokens": ledger.cost.list_tokens, "list_usd": ledger.cost.list_usd}
     return row | {name: row.get(name, 0) + amount for name, amount in cost.items()} | {"minutes": minutes}
-
-
-def job(results, method, each, name, seed):
-    """CodebookSearch may use no more dollars than GEPA did on the same rows. Ablations have no cap."""
-    return run(method, each, seed, f"{name} {seed}", results.get(f"{name} {seed} GEPA", {}).get("list_usd"))
 
 
 def table(results, samples):
@@ -113,35 +76,17 @@ def table(results, samples):
 
 
 BASELINES = ["seed prompt", "all rows as examples", "TF-IDF", "embeddings", "GEPA", "MIPROv2"]
-AFTER_GEPA = ["GEPA, Calibrate", "CodebookSearch"]
-AFTER_GEPA += [f"CodebookSearch, {variant}" for variant in ("no calibration", "label shares", "quarter budget")]
-
-ABLATIONS = [f"CodebookSearch, no {part}" for part in ("examples", "calibration", "mix", "clipping")]
-ABLATIONS += ["CodebookSearch, no examples, with definitions"]
-ABLATIONS += [f"CodebookSearch, with definitions{more}" for more in ("", " and framing", " and rules")]
 
 if __name__ == "__main__":
-    arguments = parser(__doc__)
-    arguments.add_argument("--sets", nargs="+", default=list(SEEDS))
-    arguments.add_argument("--seeds", type=int, default=3, help="at most this many for a set")
-    arguments.add_argument("--methods", nargs="*", help="by default, all")
-    arguments.add_argument("--spare", type=int, help="run the ablations, on this many spare training rows")
-    options = arguments.parse_args()
-    if options.methods is None:
-        options.methods = ["CodebookSearch", *ABLATIONS] if options.spare else BASELINES + AFTER_GEPA
+    options = parser(__doc__).parse_args()
     logging.getLogger("dspy").setLevel(logging.WARNING)
-    results, methods = model_results("ablations" if options.spare else "peers"), ["seed prompt", *options.methods]
-    samples = {
-        (name, seed): sample(options.data, name, seed, spare_rows=options.spare)
-        for name in options.sets
-        for seed in range(min(SEEDS[name], options.seeds))
+    results = model_results("peers")
+    samples = {(name, seed): sample(options.data, name, seed) for name in SEEDS for seed in range(SEEDS[name])}
+    jobs = {
+        f"{name} {seed} {method}": partial(run, method, each, seed, f"{name} {seed}")
+        for (name, seed), each in samples.items()
+        for method in BASELINES
     }
-    for stage in (set(methods) & set(BASELINES), set(methods) - set(BASELINES)):
-        jobs = {
-            f"{name} {seed} {method}": partial(job, results, method, each, name, seed)
-            for (name, seed), each in samples.items()
-            for method in sorted(stage)
-        }
-        side_by_side(results, jobs)
+    side_by_side(results, jobs)
     by_set = table(results, samples)
     print(by_set.round(4).to_string(), by_set.groupby("method").mean().round(4).to_string(), sep="\n\n")

@@ -26,12 +26,13 @@ from server import Reply, Server
 from world import always
 
 from labelwright import Budget, Classifier, Task
-from labelwright.optimizers import APEOPRO, Calibrate, CodebookSearch
+from labelwright.lms.embedders import DEFAULT_MODEL
+from labelwright.optimizers import APEOPRO, Calibrate, CodebookSearch, Distill
 from labelwright.studies import html_report
 from labelwright.studies.peers import with_feedback
 
 MODEL = "openai/gpt-4o-mini"
-NO_CAP = Budget(calls=10**9)
+NO_CAP = Budget(calls=10**9, usd=10**6)
 
 
 def script(seen):
@@ -44,8 +45,8 @@ def script(seen):
     return Reply(json.dumps({"label": label}), chances={"kind 0": 0.2, "kind 1": 0.1, label: 0.7})
 
 
-def serve(delay, pipe):
-    server = Server(script)
+def serve(delay, is_always_right, pipe):
+    server = Server((lambda seen: seen.row.partition(":")[0]) if is_always_right else script)
     server.delay, server.keep = delay, False
     pipe.send(server.url)
     while pipe.recv():
@@ -53,9 +54,9 @@ def serve(delay, pipe):
 
 
 class Remote:
-    def __init__(self, delay=0.0):
+    def __init__(self, delay=0.0, is_always_right=False):
         self._pipe, theirs = multiprocessing.Pipe()
-        multiprocessing.Process(target=serve, args=(delay, theirs), daemon=True).start()
+        multiprocessing.Process(target=serve, args=(delay, is_always_right, theirs), daemon=True).start()
         self.url = self._pipe.recv()
         self.lm = dspy.LM(MODEL, "chat", api_base=self.url, api_key="none", cache=False)
         self.flags = ["--model", MODEL, "--api-base", self.url]
@@ -181,7 +182,42 @@ def bulk():
         table[f"predict_many {count}"] = round(count / server.measure(lambda t=texts: program.predict_many(t))[0])
         took = server.measure(lambda t=texts: asyncio.run(program.apredict_many(t)))[0]
         table[f"apredict_many {count}"] = round(count / took)
+    with dspy.context(lm=server.lm):
+        for name, embedder in [("n-grams", None), ("embedder", DEFAULT_MODEL)]:
+            fitted = Calibrate(embedder=embedder).compile(program, trainset=data(120, 6)[1])
+            assert len(fitted.calibration.local) == (2 if embedder else 1)
+            table[f"predict_many, {name}"] = round(3000 / seconds(lambda f=fitted: f.predict_many(texts[:3000])))
+            took = seconds(lambda f=fitted: asyncio.run(f.apredict_many(texts[:3000])))
+            table[f"apredict_many, {name}"] = round(3000 / took)
     table["single calls"] = round(1000 / server.measure(lambda: [program(text=text) for text in texts[:1000]])[0])
+    return table
+
+
+def local_answers():
+    """A distilled classifier on rows that it is sure of, beside sentence-transformers and scikit-learn."""
+    from sentence_transformers import SentenceTransformer
+    from sklearn.linear_model import LogisticRegression
+
+    server, (program, rows) = Remote(is_always_right=True), data(7000, 6)
+    texts, labels = [row.text for row in rows], [row.label for row in rows]
+    program.set_lm(server.lm)
+    done = []
+    table = {"distill": seconds(lambda: done.append(Distill().compile(program, unlabelled=texts[:2000])))}
+    cheap, fresh = done[0], texts[2000:]
+    encoder = SentenceTransformer("sentence-transformers/all-MiniLM-L6-v2")
+    head = LogisticRegression().fit(encoder.encode(texts[:300]), labels[:300])
+    jobs = {
+        "predict_many": lambda: cheap.predict_many(fresh),
+        "apredict_many": lambda: asyncio.run(cheap.apredict_many(fresh)),
+        "peer": lambda: head.predict(encoder.encode(fresh)),
+    }
+    table |= {f"{name}, rows a second": round(len(fresh) / seconds(job)) for name, job in jobs.items()}
+    table["one row, ms"] = seconds(lambda: [cheap(text=text) for text in fresh[:1000]])
+    table["peer, one row, ms"] = 5 * seconds(lambda: [head.predict(encoder.encode([text])) for text in fresh[:200]])
+    table["local share"] = round(cheap.monitor.local_share, 3)
+    cheap.save("cheap.json")
+    for count in (4000, 20_000):
+        table[f"predict {count}"] = command("predict", "cheap.json", write_csv("rows.csv", count), *server.flags)
     return table
 
 
@@ -218,7 +254,8 @@ def long_runs():
     return table
 
 
-PARTS = [reading, compile_overhead, compile_with_latency, calibrate_resume_report, bulk, command_line, long_runs]
+PARTS = [reading, compile_overhead, compile_with_latency, calibrate_resume_report, bulk, local_answers]
+PARTS += [command_line, long_runs]
 
 if __name__ == "__main__":
     logging.disable(logging.WARNING)

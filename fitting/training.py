@@ -14,7 +14,7 @@ _MODEL_PENALTY, _LOCAL_PENALTY = 0.05, 0.5
 _OFFSET_PENALTY = 0.5
 _MIX_PENALTIES = (1.0, 0.25)
 _LEAST_GAIN = 1.0
-"""In the log loss summed over the rows."""
+"""In the log loss summed over the rows. Below it, the other tables are not worth making for every row."""
 _MOST_MIXED = 200
 """Labels. A mix has a weight for every pair."""
 _RARE = 0.5
@@ -50,8 +50,11 @@ class Trained:
     probabilities: Floats
 
 
-def train_head(evidence: Evidence, gold: Codes, shares: Floats, score: Callable[[Codes], float]) -> Trained:
-    """The head that cross-validates best. If its labels `score` below the model's own, it only sets the confidence."""
+def train_head(
+    evidence: Evidence, gold: Codes, shares: Floats, score: Callable[[Codes], float], floor: float
+) -> Trained:
+    """The head that cross-validates best. If its labels `score` below `floor` and below the model's own, it only sets
+    the confidence."""
     terms, folds = _best_terms(evidence, gold)
 
     def out_of_fold(protected: Flags) -> tuple[Codes, Floats]:
@@ -65,13 +68,13 @@ def train_head(evidence: Evidence, gold: Codes, shares: Floats, score: Callable[
     protected = np.zeros(len(shares), dtype=bool)
     for decided in (out_of_fold(protected)[0], head.decide(evidence)[0]):
         protected = protected | _endangered(gold, evidence.votes, decided, shares)
-    if score(out_of_fold(protected)[0]) < score(evidence.votes):
+    if score(out_of_fold(protected)[0]) < min(floor, score(evidence.votes)):
         protected = np.ones(len(shares), dtype=bool)
     return Trained(replace(head, protected=protected), *out_of_fold(protected))
 
 
 def _best_terms(evidence: Evidence, gold: Codes) -> tuple[Terms, list[tuple[Flags, Head]]]:
-    """Terms are added one kind at a time, and stay if they lower the out-of-fold log loss."""
+    """By out-of-fold log loss: first whether the other tables help, then offsets and a mix."""
     held_out = stratified_folds(gold, _FOLDS)
     has_company = np.bincount(gold)[gold] > 1
 
@@ -83,21 +86,13 @@ def _best_terms(evidence: Evidence, gold: Codes) -> tuple[Terms, list[tuple[Flag
             losses[rows] = -logs[np.arange(len(logs)), gold[rows]]
         return float(losses[has_company].sum() if has_company.any() else losses.sum()), terms, folds
 
-    changes: list[Callable[[Terms], Terms]] = [
-        lambda terms: replace(terms, tables=tuple(evidence.tables)),
-        lambda terms: replace(terms, has_offsets=True),
-    ]
-    if evidence.tables[MODEL].shape[1] <= _MOST_MIXED:
-        changes += [_with_mix(penalty) for penalty in _MIX_PENALTIES]
     best = tried(Terms())
-    for change in changes:
-        if change(best[1]) != best[1] and (rival := tried(change(best[1])))[0] < best[0] - _LEAST_GAIN:
-            best = rival
+    if len(evidence.tables) > 1 and (rival := tried(Terms(tuple(evidence.tables))))[0] < best[0] - _LEAST_GAIN:
+        best = rival
+    penalties = _MIX_PENALTIES if evidence.tables[MODEL].shape[1] <= _MOST_MIXED else ()
+    rivals = [tried(Terms(best[1].tables, True, penalty)) for penalty in (None, *penalties)]
+    best = min([best, *rivals], key=lambda each: each[0])
     return best[1], best[2]
-
-
-def _with_mix(penalty: float) -> Callable[[Terms], Terms]:
-    return lambda terms: replace(terms, has_offsets=True, mix_penalty=penalty)
 
 
 def _row_counts(gold: Codes, labels: int) -> Floats:
@@ -117,8 +112,10 @@ def _endangered(gold: Codes, votes: Codes, decided: Codes, shares: Floats) -> Fl
     recall = found / np.maximum(rows, 1)
     # Counted as if every label had as many rows, so that a rare label is not blamed for being rare.
     false_alarms = np.bincount(votes, (votes != gold) / rows[gold], labels)
-    is_lost = (kept < 0.8 * found) & (recall >= false_alarms)
-    is_lost |= (kept <= found / 2) & (shares < np.log(_RARE))
+    is_clearly_lost = (kept < 0.7 * found) & (found - kept > 1)
+    is_rare = shares < np.log(_RARE)
+    is_lost = (is_clearly_lost | (is_rare & (kept < 0.8 * found))) & (recall >= false_alarms)
+    is_lost |= is_rare & (kept <= found / 2)
     has_few_rows = (rows < _FEW_ROWS) | ((rows < _FEW_BESIDE_OTHERS) & (4 * rows <= rows.max()))
     return np.asarray(is_lost | (has_few_rows & (false_alarms <= _MOST_FALSE_ALARMS)))
 

@@ -59,7 +59,8 @@ class PromptClassifier(ClassifierMixin, BaseEstimator):
             vars(self.optimizer).update(inner)
         return self
 
-    def fit(self, X: Any, y: Any) -> Self:
+    def fit(self, X: Any, y: Any, unlabelled: Any = None) -> Self:
+        """`unlabelled` is more texts, for an optimizer that takes them, such as `Distill`."""
         texts, y = _texts(X), column_or_1d(y)
         check_consistent_length(texts, y)
         self.classes_ = np.unique(y)
@@ -67,7 +68,10 @@ class PromptClassifier(ClassifierMixin, BaseEstimator):
         program.set_lm(self.lm)
         pairs = zip(texts, y.tolist(), strict=True)
         rows = [dspy.Example(text=text, label=tidy_label(label)).with_inputs("text") for text, label in pairs]
-        self.program_ = self.optimizer.compile(program, trainset=rows) if self.optimizer else program
+        more = {} if unlabelled is None else {"unlabelled": _texts(unlabelled)}
+        if more and not self.optimizer:
+            raise DataError("unlabelled rows need an optimizer that takes them, such as Distill")
+        self.program_ = self.optimizer.compile(program, trainset=rows, **more) if self.optimizer else program
         if getattr(self.program_.report, "stop_reason", None) == "interrupted":
             raise KeyboardInterrupt
         return self

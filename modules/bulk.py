@@ -112,5 +112,6 @@ def inputs_of(rows: Iterable[RowLike]) -> Iterator[Mapping[str, Any]]:
 
 def _inputs(row: RowLike) -> Mapping[str, Any]:
     if isinstance(row, dspy.Example):
-        return dict(row.inputs() if input_names(row) else row.without("label"))
+        names = input_names(row) or [name for name in dict(row) if name != "label"]
+        return {name: row[name] for name in names}
     return row if isinstance(row, Mapping) else {"text": row}

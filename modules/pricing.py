@@ -15,7 +15,7 @@ from .decision.cascade import row_key
 from .decision.monitor import CHECKED_SHARE
 from .router import Router
 from .stages import Taken
-from .token_use import TokenUse
+from .token_use import TokenUse, question_bytes
 
 SAMPLE = 4000
 _PARTS = 1000
@@ -89,8 +89,9 @@ class _Pricer:
         taken = self._stages.take(given)
         size = len(taken.row.text.encode(errors="replace"))
         embedding = Tally.sum(each.bill(size) for each in self._stages.embedders)
-        asking = Tally.of(self._use.usage(len(taken.row.shown.encode())), self._endpoint.price)
-        return asking.times(_PARTS * self._chance_of_a_call(taken)), embedding.times(_PARTS)
+        chance = self._chance_of_a_call(taken)
+        asking = Tally.of(self._use.usage(question_bytes(self._stages.prompt, given)), self._endpoint.price)
+        return asking.times(_PARTS * chance), embedding.times(_PARTS)
 
     def _chance_of_a_call(self, taken: Taken) -> float:
         if self._stages.shortcut is None:
@@ -98,6 +99,6 @@ class _Pricer:
         cascade = self._stages.shortcut.cascade
         if row_key(taken.row) in cascade.remembered:
             return 0
-        if any(each.bill(1).calls for each in cascade.embedders):  # finding out would itself be paid for
+        if any(each.is_paid for each in cascade.embedders):  # finding out would itself be paid for
             return 1 - cascade.local_share * (1 - CHECKED_SHARE)
         return CHECKED_SHARE if cascade.answer(taken.embedded) else 1

@@ -24,3 +24,6 @@ class Calibrate(HeadOptimizer):
 
     def work(self, setup: Setup) -> tuple[Work, Work]:
         return Work(setup.choosing_share), Work(setup.choosing_share)
+
+    def most_growth(self, setup: Setup) -> float:
+        return 0

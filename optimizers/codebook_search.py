@@ -101,10 +101,15 @@ class CodebookSearch(HeadOptimizer):
             run.next_round(material.place)
             run.choose(_result(run, search.judge.winner, fitter))
 
+    def _step_work(self, setup: Setup) -> list[tuple[Work, Work]]:
+        return [step.work(setup, Limits(self.max_prompt_tokens, self.max_demos)) for step in self._steps(setup)]
+
     def work(self, setup: Setup) -> tuple[Work, Work]:
-        limits, seed = Limits(self.max_prompt_tokens, self.max_demos), Work(setup.choosing_share)
-        ranges = [step.work(setup, limits) for step in self._steps(setup)]
+        seed, ranges = Work(setup.choosing_share), self._step_work(setup)
         return Work.sum([seed, *(least for least, _ in ranges)]), Work.sum([seed, *(most for _, most in ranges)])
+
+    def most_growth(self, setup: Setup) -> float:
+        return max((most.growth for _, most in self._step_work(setup)), default=0)
 
 
 def _checked(steps: Collection[str | Step]) -> list[str | Step]:

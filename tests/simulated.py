@@ -42,7 +42,7 @@ def trained(given, gold, shares):
     def weighted_f1(codes):
         return Confusions(gold.tolist(), codes.tolist()).metric("weighted_f1", weights)[0]
 
-    return train_head(given, gold, np.log(shares / shares.mean()), weighted_f1)
+    return train_head(given, gold, np.log(shares / shares.mean()), weighted_f1, floor=1)
 
 
 def long_tail(labels, rarest=0.01):

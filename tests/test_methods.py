@@ -4,12 +4,13 @@ import re
 
 import dspy
 import pytest
+from conftest import ROOT
 from server import Error, Reply
 from sklearn.metrics import f1_score
 from world import LABELS, SEED, World, rows
 
 from labelwright import Classifier
-from labelwright.optimizers import AMPO, APE, APEOPRO, OPRO, ProTeGi
+from labelwright.optimizers import AMPO, APE, APEOPRO, OPRO, Optimizer, ProTeGi
 from labelwright.optimizers.ampo import read_patterns
 from labelwright.optimizers.search.optimizer import CompileWarning
 from labelwright.optimizers.search.proposals import tidy_reply
@@ -193,3 +194,16 @@ def test_a_prompt_that_overflows_is_dropped_and_the_rows_stay(server, program):
     with pytest.warns(CompileWarning, match="rows failed"):
         report = APE(depth=1).compile(program, trainset=rows()).report
     assert not report.failed_rows and len(report.evaluation.gold) == 24
+
+
+def test_a_run_has_the_documented_members_and_cannot_be_written_to(server, program):
+    table = (ROOT / "docs/extending.md").read_text().partition("| On `run`")[2].partition("\n\n")[0]
+    documented = {name for line in table.splitlines() for name in re.findall(r"`(\w+)", line.partition(" | ")[0])}
+
+    class Meddler(Optimizer):
+        def search(self, run):
+            assert {name for name in dir(run) if not name.startswith("_")} == documented
+            run.chosen = run.seed
+
+    with pytest.raises(AttributeError, match="cannot assign"):
+        Meddler().compile(program, trainset=rows())

@@ -23,6 +23,7 @@ class Embedder(ABC):
     """
 
     kind: ClassVar[str]
+    is_paid = False
 
     def __init__(self, model: str, revision: str | None = None) -> None:
         self.model, self.revision = model, revision

@@ -27,7 +27,7 @@ class DspyEmbedder(Embedder):
     def __init__(self, embedder: dspy.Embedder) -> None:
         model = embedder.model
         super().__init__(model if isinstance(model, str) else getattr(model, "__qualname__", type(model).__qualname__))
-        self._embedder, self._is_hosted = embedder, isinstance(model, str)
+        self._embedder, self.is_paid = embedder, isinstance(model, str)
 
     @property
     def _price(self) -> Price | None:
@@ -36,13 +36,13 @@ class DspyEmbedder(Embedder):
         return None if each is None else Price(each * 1e6, 0)
 
     def bill(self, text_bytes: float) -> Tally:
-        return self._tally(round(text_bytes / _BYTES_A_TOKEN)) if self._is_hosted else Tally()
+        return self._tally(round(text_bytes / _BYTES_A_TOKEN)) if self.is_paid else Tally()
 
     def _tally(self, tokens: int, *, estimated: bool = False) -> Tally:
         return Tally.of(Usage(input_tokens=tokens, output_tokens=0), self._price, estimated=estimated)
 
     def _embed(self, texts: list[str], ledger: Books | None) -> Any:
-        if not self._is_hosted:
+        if not self.is_paid:
             return self._embedder(texts, caching=False)
         if ledger is None:
             ledger = Books(keep_replies=False)

@@ -102,7 +102,7 @@ class Fitter:
             moved = {row: self._answer(row, given[row], label=label) for row, label in zip(rows, labels, strict=True)}
             return run.board.score_of({**given, **moved})
 
-        trained = train_head(evidence, gold, self._log_shares(), score)
+        trained = train_head(evidence, gold, self._log_shares(), score, floor=run.board.score(run.seed) or 0)
         classifier = run.setup.student.build(candidate.states).predictors()[place]
         calibration = Calibration(
             model=run.setup.student.lms[place].model,

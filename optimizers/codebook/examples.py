@@ -40,11 +40,13 @@ class FixedExamples(Step):
         if limits.max_demos is not None:
             count = min(count, limits.max_demos)
         room = limits.prompt_bytes - sizes.seed_bytes - sizes.label_bytes
-        most = min(room, count * (sizes.row_bytes + sizes.label_bytes / sizes.labels + EXAMPLE_BYTES))
+        most = min(room, count * (sizes.short_row_bytes + sizes.label_bytes / sizes.labels + EXAMPLE_BYTES))
         if most <= 0:
             return Work(0), Work(0)
-        is_sure = len(setup.train) >= 2 * sizes.labels and most > sizes.row_bytes
-        return Work(setup.choosing_share if is_sure else 0, growth=most / 2), Work(setup.choosing_share, growth=most)
+        is_sure = len(setup.train) >= 2 * sizes.labels and most > sizes.short_row_bytes
+        return Work(setup.choosing_share if is_sure else 0, growth=most * _SHRINK), Work(
+            setup.choosing_share, growth=most
+        )
 
 
 def size_of(search: Search, rows: list[int], clip: int | None = None) -> int:

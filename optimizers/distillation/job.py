@@ -79,7 +79,9 @@ class Job:
         lm = require_lm(classifier.lm)
         self._stages = classifier.stages(lm.model)
         self._row_bytes = float(np.mean([len(each.row.shown.encode()) for each in rows])) if rows else 0.0
-        usage = (classifier.token_use or TokenUse.guessed(self._stages.prompt)).usage(round(self._row_bytes))
+        prompt = self._stages.prompt
+        size = self._row_bytes + prompt.usual_bytes - len(prompt.text.encode())
+        usage = (classifier.token_use or TokenUse.guessed(prompt)).usage(round(size))
         self._row_cost = Tally.of(usage, endpoint_behind(lm).price)
         most = min(len(rows), settings.max_asked)
         set_aside = min(int(_SAMPLE_PART * most + 1e-6), int(_SAMPLE_PART * usual_asked(settings.agreement) + 1e-6))

@@ -17,6 +17,7 @@ from ...modules.decision.cascade import Remembered, row_key
 from ...modules.loop import answer_rows
 from ...modules.predictions import failure_of
 from ...modules.programs import on_ledger
+from ...modules.token_use import question_bytes
 from ...tasks.schema import Row
 from ..search.allowance import Allowance
 
@@ -66,7 +67,7 @@ class Teacher:
                 continue
             self._answers[each.key] = prediction
             self.bills.append(Tally.sum(bills[each.key]))
-            self.sizes.append(len(each.row.shown.encode()))
+            self.sizes.append(question_bytes(self._program.current_prompt(), each.given))
         return [each for each in rows if each.key in self._answers]
 
     def affordable(self, most: int, guess: Tally) -> int:

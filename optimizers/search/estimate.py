@@ -2,6 +2,8 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from statistics import fmean
+from string import ascii_letters
 from typing import NamedTuple
 
 import dspy
@@ -13,8 +15,11 @@ from ...lms.tracked import endpoint_behind
 from ...modules.classifier import Classifier
 from .student import Student
 
-LOW, TYPICAL, HIGH = 5.5, 4.0, 2.8
+LOW, TYPICAL, HIGH = 4.8, 4.0, 2.8
 """Bytes a token."""
+_HIGH_FOR_PROSE = 3.5
+_OF_PROSE, _MOST_OTHER_BYTES = f"{ascii_letters} .,?'".encode(), 0.03
+"""Plain words in the Latin alphabet take more bytes a token than digits, signs and other scripts do."""
 EXAMPLE_BYTES = 15
 """Around an example's text and label."""
 _ANSWER_BYTES, _OTHER_OUTPUT_TOKENS, _TEMPLATE_BYTES = 16, 600, 200
@@ -69,18 +74,24 @@ class Sizes:
     def __init__(self, student: Student, prompt_model: dspy.BaseLM) -> None:
         self._student, self._prompt_model = student, prompt_model
         self.rows, self.labels = len(student.rows), len(student.reader.labels)
-        self.row_bytes = sum(len(str(v).encode()) for row in student.rows for v in row.inputs().values()) / self.rows
+        texts = ["".join(map(str, row.inputs().values())).encode(errors="replace") for row in student.rows]
+        lengths = sorted(map(len, texts))
+        self.row_bytes, self.short_row_bytes = fmean(lengths), fmean(lengths[: 1 + self.rows // 2])
+        others = sum(len(text.translate(None, _OF_PROSE)) for text in texts)
+        self._is_prose = others < _MOST_OTHER_BYTES * sum(lengths)
         self.label_bytes = sum(len(label.encode()) + 3 for label in student.reader.labels)
         self.seed_bytes = max(len(state.instructions.encode()) for state in student.states)
         self._fixed = [_fixed_bytes(predictor) for predictor in student.predictors]
 
     def row(self, growth: float = 0, per_token: float = TYPICAL) -> Tally:
         """One row through every predictor."""
-        total = Tally()
+        total, unseen = Tally(), 0
+        if per_token == HIGH:
+            unseen = _TEMPLATE_BYTES + self.label_bytes  # a schema may be billed
+            per_token = _HIGH_FOR_PROSE if self._is_prose else HIGH
         for predictor, lm, fixed in zip(self._student.predictors, self._student.lms, self._fixed, strict=True):
             others = len(predictor.signature.output_fields) - 1
             reply = _ANSWER_BYTES + self.label_bytes / self.labels + _OTHER_OUTPUT_TOKENS * TYPICAL / per_token * others
-            unseen = _TEMPLATE_BYTES + self.label_bytes if per_token == HIGH else 0  # with a schema that is billed
             total = total.plus(_call(lm, (fixed + growth + self.row_bytes + unseen) / per_token, reply / per_token))
         return total
 

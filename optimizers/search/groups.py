@@ -18,7 +18,8 @@ def rows_by_group(router: Classifier | Router, rows: Sequence[dspy.Example]) -> 
             members = groups[router.route(row.get("group"))]
         except RowError as error:
             raise DataError(f"row {row_number(row, index)}: {error}") from None
-        members.append(row.without("group").with_inputs(*(name for name in input_names(row) if name != "group")))
+        fields = {name: value for name, value in row.items() if name != "group"}
+        members.append(dspy.Example(fields).with_inputs(*(name for name in input_names(row) if name != "group")))
         members[-1]._row = row_number(row, index)
     return groups
 

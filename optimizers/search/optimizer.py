@@ -104,6 +104,10 @@ class Optimizer(Teleprompter, ABC):
         """The least and the most that `search` is likely to do, for `estimate`."""
         raise NotImplementedError(f"{type(self).__name__} does not say how much work it does")
 
+    def most_growth(self, setup: Setup) -> float:
+        """The most bytes by which the result's prompt is likely to exceed the seed's."""
+        return 2 * (setup.max_chars or _UNGUARDED_CHARS)
+
     def other_cost(self, setup: Setup) -> Tally:
         """What `search` pays to neither the task model nor the prompt model, for `estimate`."""
         return Tally()
@@ -130,7 +134,7 @@ class Optimizer(Teleprompter, ABC):
         `teacher` is accepted for DSPy's sake and not used.
         """
         setups, budget = self._setups(student, trainset, valset), with_defaults(self.budget)
-        testing = _testing_cost(setups, len(testset), 1, TYPICAL)
+        testing = self._testing_cost(setups, len(testset), 0.5, TYPICAL)
         self._check_budget(budget, list(setups.values()), testing)
         if testset:
             LabelReader(student, testset, self.label_field)
@@ -177,7 +181,7 @@ class Optimizer(Teleprompter, ABC):
     def estimate(self, student: Any, *, trainset: Rows, valset: Rows | None = None, testset: Rows = ()) -> Estimate:
         """A range for the calls, tokens and dollars of `compile`. No model is called."""
         setups = self._setups(student, trainset, valset)
-        low, high = _testing_cost(setups, len(testset), 0, LOW), _testing_cost(setups, len(testset), 2, HIGH)
+        low, high = self._testing_cost(setups, len(testset), 0, LOW), self._testing_cost(setups, len(testset), 1, HIGH)
         for setup in setups.values():
             least, most = self.work(setup)
             low = low.plus(setup.sizes.of(least, LOW))
@@ -226,6 +230,14 @@ class Optimizer(Teleprompter, ABC):
             reply_tokens=own_limit or (max_chars // 3 if self.guards else _UNGUARDED_REPLY_TOKENS),
             warnings=tuple(notices),
         )
+
+    def _testing_cost(self, setups: dict[str, Setup], rows: int, growth: float, per_token: float) -> Tally:
+        """Scoring held-out rows twice, the second time under a prompt that has grown by this part of the most."""
+        total = Tally()
+        for setup in setups.values():
+            longer = setup.sizes.row(growth * self.most_growth(setup), per_token)
+            total = total.plus(setup.sizes.row(0, per_token).plus(longer).times(rows / len(setups)))
+        return total
 
     def _check_budget(self, budget: Budget, setups: list[Setup], needed: Tally) -> None:
         for setup in setups:
@@ -279,12 +291,3 @@ def router_of(classifiers: dict[str, Any]) -> Router:
     router = Router(classifiers)
     router.report = report_of_groups({name: each.report for name, each in classifiers.items()})
     return router
-
-
-def _testing_cost(setups: dict[str, Setup], rows: int, growth: float, per_token: float) -> Tally:
-    """Scoring held-out rows twice, the second time under a prompt that has grown by `growth` length limits."""
-    total = Tally()
-    for setup in setups.values():
-        longer = setup.sizes.row(growth * (setup.max_chars or _UNGUARDED_CHARS), per_token)
-        total = total.plus(setup.sizes.row(0, per_token).plus(longer).times(rows / len(setups)))
-    return total

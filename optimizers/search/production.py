@@ -5,10 +5,12 @@ from collections.abc import Iterable, Sequence
 from ...lms.cost import Tally
 from ...lms.embedders import Embedder
 from ...modules.classifier import Classifier
-from ...modules.token_use import TokenUse
+from ...modules.token_use import TokenUse, question_bytes
 from .candidate import Candidate
 from .report import RowBill
 from .run import Run
+
+_MEASURED_ROWS = 300
 
 
 def bill_of(answers: Sequence[Tally]) -> RowBill:
@@ -38,6 +40,6 @@ def token_use(run: Run, compiled: Classifier) -> TokenUse | None:
     answers, student = run.board.answers[run.best], run.setup.student
     if not answers:
         return None
-    sizes = [len(compiled.codebook.inputs.read(student.rows[row]).shown.encode()) for row in answers]
-    bills = [answer.bill for answer in answers.values()]
-    return TokenUse.measured(student.lms[0].model, compiled.current_prompt(), sizes, bills)
+    prompt, rows = compiled.current_prompt(), list(answers)[-_MEASURED_ROWS:]
+    sizes = [question_bytes(prompt, student.rows[row], is_blind=True) for row in rows]
+    return TokenUse.measured(student.lms[0].model, prompt, sizes, [answers[row].bill for row in rows])
