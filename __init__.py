@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from .modules.router import Router
     from .studies.compare import compare
     from .tasks.task import Task
+    from .tasks.taxonomy import read_labels
 
 __all__ = [
     "Budget",
@@ -27,6 +28,7 @@ __all__ = [
     "evaluate",
     "load",
     "local_lm",
+    "read_labels",
     "with_limits",
     "with_price",
 ]
@@ -43,6 +45,7 @@ _HOMES = {
     "evaluate": "modules.evaluation",
     "load": "modules.loading",
     "local_lm": "lms.local",
+    "read_labels": "tasks.taxonomy",
     "with_limits": "lms.prices",
     "with_price": "lms.prices",
 }

@@ -12,7 +12,7 @@ import numpy as np
 
 
 def bargain(rows):
-    """It has no student of its own, so it gets logistic regression. The rows that it samples are not held against it."""
+    """It has no student, so it gets logistic regression. The rows that it samples are not held against it."""
     from BARGAIN import BARGAIN_A, Oracle, Proxy
     from sklearn.linear_model import LogisticRegression
 

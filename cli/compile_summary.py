@@ -1,13 +1,55 @@
-"""What `compile` prints when it is done."""
+"""What `compile` saves and prints when it is done."""
 
+import os
+from pathlib import Path
 from typing import Any
 
 import typer
 
+from .options import INCOMPLETE, INTERRUPTED, WORSE
+
 _LABELS_SHOWN = 20
 
 
-def print_report(report: Any) -> None:
+def save_result(compiled: Any, out: Path, page: Path | None, run_dir: os.PathLike[str]) -> None:
+    """Unfinished work takes a name only while no other work has it, and worse work takes none."""
+    from ..modules.streaming import unfinished
+
+    report = compiled.report
+    if report is None:
+        compiled.save(out)
+        typer.echo(f"Prompt:\n\n{compiled.prompt}\n\nWith no labelled rows it is neither calibrated nor scored.")
+        typer.echo(f"Saved to {out.resolve()}")
+        return
+    is_worse = report.stop_reason == "worse"
+    is_set_aside = is_worse or (not report.is_finished and out.exists())
+    saved_as = unfinished(out) if is_set_aside else out
+    if not is_worse:
+        compiled.save(saved_as)
+    if report.is_finished:
+        unfinished(out).unlink(missing_ok=True)
+    _print_report(report)
+    if not is_worse:
+        typer.echo(f"Saved to {saved_as.resolve()}")
+    if page:
+        from ..studies.pages import html_report
+
+        html_report(compiled).save(page := unfinished(page) if is_set_aside else page)
+        typer.echo(f"Report in {page.resolve()}")
+    if is_worse:
+        kept = Path(run_dir, "rejected.json")
+        typer.echo(f"The result is worse than the seed prompt, so {out} was not written. It is in {kept}.", err=True)
+        raise typer.Exit(WORSE)
+    if is_set_aside:
+        typer.echo(f"The compile did not finish, so {out} is as it was.", err=True)
+    if report.stop_reason == "interrupted":
+        typer.echo("Interrupted. The best prompt so far is saved; run the same command to go on.", err=True)
+        raise typer.Exit(INTERRUPTED)
+    if is_set_aside:
+        raise typer.Exit(INCOMPLETE)
+
+
+def _print_report(report: Any) -> None:
     typer.echo(f"Prompt:\n\n{report.prompt}\n")
     _print_recall(report)
     before, after = report.held_out_before, report.held_out_after

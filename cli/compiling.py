@@ -1,17 +1,18 @@
 """The commands that compile: demo, compile and compare."""
 
 import json
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
 from ..errors import DataError
-from .compile_summary import print_report
-from .distilling import Distilling, distilled
+from .compile_summary import save_result
+from .distilling import Distilling, distilled, from_taxonomy
 from .file_options import Columns
 from .model_options import Caps, Model
-from .options import INCOMPLETE, INTERRUPTED, WORSE, check_outputs
+from .options import check_outputs
 from .search_options import METHODS, Search
 
 File = Annotated[Path, typer.Argument(help="Labelled rows: CSV, TSV, JSON Lines, JSON, Parquet or xlsx.")]
@@ -21,13 +22,27 @@ RunDir = Annotated[Path | None, typer.Option(help="Where the run is kept, to go 
 Html = Annotated[Path | None, typer.Option(help="Also write an HTML report here.")]
 
 
-def prepare(file: Path, columns: Columns, search: Search, model: Model, method: str, seed: int, caps: Caps) -> Any:
+def prepare(
+    files: list[Path],
+    columns: Columns,
+    search: Search,
+    model: Model,
+    method: str,
+    seed: int,
+    caps: Caps,
+    test: Path | None = None,
+) -> Any:
     """The teleprompter, the seed program, and the training and held-out rows."""
     from ..optimizers.calibration.optimizer import HeadOptimizer
-    from ..studies.holdout import trial
+    from ..studies.holdout import apart_from, trial
 
-    task = columns.task(file, search.label)
-    rows, program = trial(task, search.rows_a_label, search.test_rows, seed), search.program(task)
+    task = search.task(files, columns)
+    if test:
+        held_out = search.task([test], columns).examples
+        rows = replace(trial(apart_from(task, held_out), search.rows_a_label, 0, seed), test=held_out)
+    else:
+        rows = trial(task, search.rows_a_label, search.test_rows, seed)
+    program = search.program(task)
     program.set_lm(model.lm())
     common = {"seed": seed, "budget": caps.budget(), "num_threads": model.threads}
     common["label_shares"] = search.label_shares() or rows.label_shares
@@ -39,15 +54,16 @@ def prepare(file: Path, columns: Columns, search: Search, model: Model, method: 
 
 
 def compile_(
-    file: File,
     columns: Columns,
     search: Search,
     model: Model,
     caps: Caps,
     distilling: Distilling,
+    files: Annotated[list[Path] | None, typer.Argument(help="Labelled rows. With --labels there may be none.")] = None,
     out: Annotated[Path, typer.Option("--out", "-o", help="Where to save the classifier.")] = Path("classifier.json"),
     method: Method = "codebook",
     seed: Seed = 0,
+    test: Annotated[Path | None, typer.Option(help="Labelled rows to score on, in place of holding some out.")] = None,
     run_dir: RunDir = None,
     report: Html = None,
 ) -> None:
@@ -55,48 +71,27 @@ def compile_(
     from ..lms.inheritance import Inheriting, format_1_runs
     from ..modules.streaming import unfinished
 
-    check_outputs(list(filter(None, [file, distilling.unlabelled])), [out, report])
+    inputs = list(filter(None, [*(files or []), search.labels, test, distilling.unlabelled]))
+    check_outputs(inputs, [out, report])
     if out.suffix != ".json":
         raise DataError(f"--out must end in .json, got {out}")
-    check_outputs([file, out], [unfinished(path) for path in (out, report) if path])
-    optimizer, program, train, test = prepare(file, columns, search, model, method, seed, caps)
-    distill, unlabelled = (
-        distilling.optimizer(optimizer),
-        distilling.unlabelled and columns.table(distilling.unlabelled),
-    )
+    check_outputs([*inputs, out], [unfinished(path) for path in (out, report) if path])
     root = out.with_suffix(".run")
+    if not files:
+        if method != "codebook" or test or (report and not distilling.unlabelled):
+            raise DataError("--method, --test and --report need a file of labelled rows")
+        compiled = from_taxonomy(columns, search, model, caps, distilling, seed, run_dir or root)
+        save_result(compiled, out, report, run_dir or root)
+        return
+    optimizer, program, train, held_out = prepare(files, columns, search, model, method, seed, caps, test)
+    distill = distilling.optimizer(optimizer.get_params())
+    unlabelled = distilling.unlabelled and columns.table(distilling.unlabelled)
     optimizer.run_dir = run_dir or Inheriting(root / optimizer.run_name(program, trainset=train), format_1_runs(root))
-    typer.echo(f"{type(optimizer).__name__}: {len(train):,} training rows, {len(test)} held out", err=True)
-    compiled = optimizer.compile(program, trainset=train, testset=test)
+    typer.echo(f"{type(optimizer).__name__}: {len(train):,} training rows, {len(held_out)} held out", err=True)
+    compiled = optimizer.compile(program, trainset=train, testset=held_out)
     if distill and compiled.report.is_finished:
-        compiled = distilled(distill, optimizer, compiled, lambda: columns.rows(unlabelled), train, test)
-    ending = compiled.report.stop_reason
-    # Unfinished work takes a name only while no other work has it.
-    is_set_aside = ending == "worse" or (not compiled.report.is_finished and out.exists())
-    saved_as = unfinished(out) if is_set_aside else out
-    if ending != "worse":
-        compiled.save(saved_as)
-    if compiled.report.is_finished:
-        unfinished(out).unlink(missing_ok=True)
-    print_report(compiled.report)
-    if ending != "worse":
-        typer.echo(f"Saved to {saved_as.resolve()}")
-    if report:
-        from ..studies.pages import html_report
-
-        html_report(compiled).save(page := unfinished(report) if is_set_aside else report)
-        typer.echo(f"Report in {page.resolve()}")
-    if ending == "worse":
-        kept = Path(optimizer.run_dir, "rejected.json")
-        typer.echo(f"The result is worse than the seed prompt, so {out} was not written. It is in {kept}.", err=True)
-        raise typer.Exit(WORSE)
-    if is_set_aside:
-        typer.echo(f"The compile did not finish, so {out} is as it was.", err=True)
-    if ending == "interrupted":
-        typer.echo("Interrupted. The best prompt so far is saved; run the same command to go on.", err=True)
-        raise typer.Exit(INTERRUPTED)
-    if is_set_aside:
-        raise typer.Exit(INCOMPLETE)
+        compiled = distilled(distill, optimizer, compiled, lambda: columns.rows(unlabelled, program), train, held_out)
+    save_result(compiled, out, report, optimizer.run_dir)
 
 
 def demo(
@@ -107,7 +102,7 @@ def demo(
     """Compile a bundled, model-written sample of tour listings. Needs no key and no file."""
     sample = Path(__file__).parent.parent / "tasks" / "tours.csv"
     search = Search(instructions="Pick the tour's category.")
-    compile_(sample, Columns(), search, model, Caps(), Distilling(), out, report=report)
+    compile_(Columns(), search, model, Caps(), Distilling(), [sample], out, report=report)
 
 
 def compare(
@@ -137,7 +132,7 @@ def compare(
     if out.suffix != ".csv" or any("=" not in each for each in grid or []):
         raise DataError("--out must end in .csv, and each --grid must look like depth=2,5")
     values = {name.replace("-", "_"): _grid_values(rest) for name, rest in (g.split("=", 1) for g in grid or [])}
-    task, lm = columns.task(file, search.label), model.lm()
+    task, lm = search.task([file], columns), model.lm()
     common = {"prompt_model": search.prompt_lm(model) or lm, "num_threads": model.threads}
     with dspy.context(lm=lm):
         names = [name.lower() for name in method or METHODS]

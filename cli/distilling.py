@@ -1,11 +1,14 @@
-"""The second half of `compile --unlabelled`."""
+"""`compile` beyond its labelled rows: from a taxonomy alone, and on unlabelled rows."""
 
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Annotated, Any
 
 from ..errors import DataError
+from .file_options import Columns
+from .model_options import Caps, Model, embedder_named
 from .options import option
+from .search_options import Search
 
 
 @dataclass
@@ -17,8 +20,8 @@ class Distilling:
         float | None, option("Distill", "The share of rows on which it must match the model. Default: 0.95.")
     ] = None
 
-    def optimizer(self, first: Any) -> Any:
-        """A `Distill` with the settings of the teleprompter that runs before it; None without --unlabelled."""
+    def optimizer(self, settings: dict[str, Any]) -> Any:
+        """A `Distill` with those of another teleprompter's settings that it has too; None without --unlabelled."""
         from ..optimizers import Distill
 
         if self.unlabelled is None:
@@ -26,7 +29,7 @@ class Distilling:
                 raise DataError("--agreement needs --unlabelled")
             return None
         shared = ("embedder", "label_shares", "seed", "num_threads")
-        options = {name: value for name, value in first.get_params().items() if name in shared}
+        options = {name: value for name, value in settings.items() if name in shared}
         if self.agreement is not None:
             options["agreement"] = self.agreement
         return Distill(**options)
@@ -58,3 +61,29 @@ def distilled(distill: Any, first: Any, compiled: Any, rows: Any, train: Any, te
         warnings=[*before.warnings, *after.warnings],
     )
     return result
+
+
+def from_taxonomy(
+    columns: Columns, search: Search, model: Model, caps: Caps, distilling: Distilling, seed: int, root: Path
+) -> Any:
+    """The seed classifier of `--labels`, distilled if there are unlabelled rows."""
+    from ..modules.classifier import Classifier
+
+    if not search.labels:
+        raise DataError("give a file of labelled rows, or --labels")
+    needs_rows = ("depth", "breadth", "selector", "max_demos", "max_prompt_tokens", "precision", "per_label", "share")
+    given = [name for name in needs_rows if getattr(search, name) is not None] + (["group"] if columns.group else [])
+    if given:
+        raise DataError(f"--{given[0].replace('_', '-')} needs a file of labelled rows")
+    program = Classifier(search.taxonomy(columns), inputs=list(columns.inputs().texts), **search.shape)
+    settings = {"seed": seed, "num_threads": model.threads}
+    if search.embedder:
+        settings["embedder"] = embedder_named(search.embedder, model)
+    distill = distilling.optimizer(settings)
+    if distill is None or distilling.unlabelled is None:
+        return program
+    program.set_lm(model.lm())
+    table = columns.table(distilling.unlabelled)
+    distill.budget = caps.budget()
+    distill.run_dir = root / distill.run_name(program, unlabelled=columns.rows(table, program))
+    return distill.compile(program, unlabelled=columns.rows(table, program))

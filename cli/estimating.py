@@ -26,7 +26,8 @@ def estimate(
     """Say what `compile` or `predict` would cost, without calling a model."""
     if rows:
         program = load_program(file, columns, model, Loading(same_model, search.embedder))
+        columns = columns.feeding(program)
         typer.echo(price_file(program, columns.table(rows), columns))
         return
-    optimizer, program, train, test = prepare(file, columns, search, model, method, seed, caps)
+    optimizer, program, train, test = prepare([file], columns, search, model, method, seed, caps)
     typer.echo(f"{type(optimizer).__name__}: {optimizer.estimate(program, trainset=train, testset=test)}")

@@ -1,8 +1,8 @@
 """Options that say how to read a file."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -14,7 +14,9 @@ from .options import option
 
 @dataclass
 class Columns:
-    text: Annotated[str, option("File", "The column with the text, or the question.")] = "text"
+    text: Annotated[
+        list[str] | None, option("File", "The column with the text, or the question; repeat it for several.")
+    ] = None
     options: Annotated[
         list[str] | None, option("File", "Multiple choice: the column with the options; or repeat it, one an option.")
     ] = None
@@ -26,15 +28,25 @@ class Columns:
         bool, option("File", "Without a header, give columns by position: --text 2.", "--header/--no-header")
     ] = True
 
-    def task(self, path: Path, label: str) -> Any:
+    def task(self, paths: Sequence[Path], label: str, labels: Any = None) -> Any:
         from ..tasks.task import Task
 
-        return Task.from_file(path, label=label, **{**vars(self), "options": self.options or ()})
+        columns = {**vars(self), "text": self.text or "text", "options": self.options or ()}
+        return Task.from_file(paths, label=label, labels=labels, **columns)
+
+    def feeding(self, program: Any) -> "Columns":
+        """With a column for each of the program's inputs, in its order. Each is by default the one of its name."""
+        from ..modules.frames import input_names
+
+        names = input_names(program)
+        return replace(
+            self, text=list(replace(self, text=self.text or list(names)).inputs().feeding(names).texts.values())
+        )
 
     def inputs(self) -> Any:
         from ..tasks.inputs import InputColumns
 
-        return InputColumns(self.text, self.options or (), self.passage)
+        return InputColumns.of(self.text or "text", self.options or (), self.passage)
 
     def table(self, path: Path) -> Any:
         """A file of rows that need no label."""
@@ -46,11 +58,11 @@ class Columns:
             typer.echo(f"Warning: {path}: {problem}", err=True)
         return table
 
-    def rows(self, table: Any) -> Iterator[dict[str, Any]]:
-        """The inputs of each row of the table that can be read."""
+    def rows(self, table: Any, program: Any) -> Iterator[dict[str, Any]]:
+        """The program's inputs in each row of the table that can be read."""
         from ..modules.streaming import inputs_reader
 
-        read = inputs_reader(table, self.inputs(), self.group)
+        read = inputs_reader(program, table, self.inputs(), self.group)
         for _, cells in table:
             with suppress(RowError):
                 yield read(cells)

@@ -40,7 +40,7 @@ def price_file(program: Any, table: Any, columns: Columns, *, quickly: bool = Fa
     from ..modules.pricing import SAMPLE, price_job
 
     size = min(SAMPLE, max(_QUICK_SAMPLE, len(table) // 10)) if quickly else SAMPLE
-    return price_job(program, columns.rows(table), size)
+    return price_job(program, columns.rows(table, program), size)
 
 
 def evaluate(
@@ -54,19 +54,31 @@ def evaluate(
 ) -> None:
     """Score a saved classifier on labelled rows."""
     from ..modules.evaluation import evaluate
+    from ..modules.frames import input_names
 
-    rows = columns.task(file, label).examples
-    result = evaluate(
-        load_program(classifier, columns, model, loading), rows, budget=caps.budget(), num_threads=model.threads
-    )
+    program = load_program(classifier, columns, model, loading)
+    names, task = input_names(program), columns.feeding(program).task([file], label)
+    renamed = dict(zip(task.inputs, names, strict=True))
+    rows = [_renamed(row, renamed) for row in task.examples]
+    result = evaluate(program, rows, budget=caps.budget(), num_threads=model.threads)
     typer.echo((result.by_group if columns.group else result.per_label).round(3).to_string())
     typer.echo(
         f"\nWeighted F1 {result.weighted_f1:.3f}, macro F1 {result.macro_f1:.3f}, accuracy {result.accuracy:.3f}"
     )
+    if result.parents:
+        typer.echo(f"By parent: weighted F1 {result.parents.weighted_f1:.3f}, accuracy {result.parents.accuracy:.3f}")
     counts = f"{len(result.gold)} rows, {result.invalid} invalid, {len(result.failed)} failed"
     if result.uncalibrated:
         counts += f", {result.uncalibrated} uncalibrated"
     typer.echo(f"{counts}. Cost: {result.cost}")
+
+
+def _renamed(row: Any, names: dict[str, str]) -> Any:
+    """The row with its inputs under the classifier's names."""
+    copy = type(row)({names.get(name, name): value for name, value in row.items()})
+    copy = copy.with_inputs(*(names.get(name, name) for name in row.inputs()))
+    copy._row = row._row
+    return copy
 
 
 def predict(
@@ -83,11 +95,12 @@ def predict(
     from ..modules.streaming import predict_file, unfinished
 
     check_outputs([classifier, file], [out, review])  # before a long file is read; again once all names are known
+    program, budget = load_program(classifier, columns, model, loading), caps.budget()
+    columns = columns.feeding(program)
     table = columns.table(file)
     out = out or _labelled(table)
     outputs = [path for path in (out, review) if path]
     check_outputs([classifier, file], [*outputs, *map(unfinished, outputs)])
-    program, budget = load_program(classifier, columns, model, loading), caps.budget()
     typer.echo(price_file(program, table, columns, quickly=True), err=True)
     done = predict_file(
         program,

@@ -2,9 +2,11 @@
 
 import os
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Annotated, Any
 
 from ..errors import DataError, check_choice
+from .file_options import Columns
 from .model_options import Model, embedder_named
 from .options import option
 
@@ -23,6 +25,9 @@ _ROWS_A_LABEL = 8
 @dataclass
 class Search:
     label: Annotated[str, option("File", "The column with the label.")] = "label"
+    labels: Annotated[
+        Path | None, option("File", "A table of all the labels: name, and perhaps description and parent.")
+    ] = None
     instructions: Annotated[str | None, option("Search", "The seed prompt's instructions.")] = None
     catch_all: Annotated[str | None, option("Search", "A label for rows that fit no other; they need review.")] = None
     label_style: Annotated[str, option("Search", "hyphen, number or letter.")] = "hyphen"
@@ -48,11 +53,24 @@ class Search:
     prompt_api_base: Annotated[str | None, option("Model", "Its server, or 'none'. Default: --api-base.")] = None
     prompt_price: Annotated[str | None, option("Model", "Its price, as IN,OUT.")] = None
 
+    def taxonomy(self, columns: Columns) -> Any:
+        from ..tasks.taxonomy import read_labels
+
+        return self.labels and read_labels(self.labels, encoding=columns.encoding)
+
+    def task(self, files: list[Path], columns: Columns) -> Any:
+        return columns.task(files, self.label, self.taxonomy(columns))
+
+    @property
+    def shape(self) -> dict[str, Any]:
+        """Arguments for `Classifier`."""
+        shape = {name: getattr(self, name) for name in ("catch_all", "label_style", "chain_of_thought")}
+        return shape | ({"instructions": self.instructions} if self.instructions else {})
+
     def program(self, task: Any) -> Any:
         from ..studies.holdout import seed_program
 
-        shape = {name: getattr(self, name) for name in ("catch_all", "label_style", "chain_of_thought")}
-        return seed_program(task, self.instructions, **shape)
+        return seed_program(task, **self.shape)
 
     def prompt_lm(self, model: Model) -> Any:
         if not self.prompt_model:

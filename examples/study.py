@@ -41,7 +41,7 @@ def run(study):
 
     @with_groups
     def command(file: Path, columns: Columns, search: Search, model: Model, caps: Caps):
-        task, size = columns.task(file, search.label), {"depth": search.depth, "breadth": search.breadth}
+        task, size = search.task([file], columns), {"depth": search.depth, "breadth": search.breadth}
         common = {"prompt_model": search.prompt_lm(model), "num_threads": model.threads}
         common |= {name: value for name, value in size.items() if value}
         options = {"per_label": search.rows_a_label, "test_rows": search.test_rows, "budget": caps.budget()}

@@ -11,9 +11,9 @@ RISK = 0.05
 """How often a certificate may be given that does not hold."""
 NEVER = 1e9
 """A margin that no row reaches."""
-_TOLERATED_LOSS, _ALLOWED_LOSS, _SURENESS = 0.2, 0.1, 0.01
-"""A label is endangered if, at this level, more than the first part of its rows get another label locally. It is then
-held to the second."""
+_TOLERATED_LOSS, _ALLOWED_LOSS = 0.2, 0.1
+"""A label is endangered if more than the first part of its rows get another label locally. It is held to the second."""
+_SURENESS = 0.01
 
 
 @dataclass(frozen=True)
@@ -58,18 +58,23 @@ def certified_margin(guesses: Guesses, teachers: Codes, agreement: float) -> flo
     return max(float(wrong[allowed]), 0.0) if allowed < len(wrong) else 0.0
 
 
-def sparing_labels(least_margins: Floats, guesses: Guesses, teachers: Codes) -> Floats:
-    """Higher margins for the labels into which another label's rows would vanish. They only add agreement."""
+def sparing_labels(least_margins: Floats, guesses: Guesses, teachers: Codes, sampled: int) -> Floats:
+    """Higher margins for the labels into which another label's rows would vanish. They only add agreement.
+
+    The first `sampled` rows are a random sample, in which two lost rows are evidence enough. The rest were chosen for
+    being hard or diverse, so they count only where the loss is beyond doubt.
+    """
     from scipy.stats import binom
 
     raised = least_margins.copy()
     for label in np.unique(teachers[teachers >= 0]):
         is_own = teachers == label
-        lost = np.flatnonzero(is_own & (guesses.labels != label) & guesses.are_local(raised))
-        if binom.sf(len(lost) - 1, is_own.sum(), _TOLERATED_LOSS) > _SURENESS:
-            continue
-        # One fewer than the allowed part, since a new row may lie just above the highest that is given back.
-        allowed = max(0, int(_ALLOWED_LOSS * is_own.sum()) - 1)
-        takers = np.unique(guesses.labels[lost])
-        raised[takers] = np.maximum(raised[takers], np.sort(guesses.margins[lost])[::-1][allowed])
+        is_lost = is_own & (guesses.labels != label) & guesses.are_local(raised)
+        rows, lost = is_own[:sampled].sum(), is_lost[:sampled].sum()
+        is_beyond_doubt = binom.sf(is_lost.sum() - 1, is_own.sum(), _TOLERATED_LOSS) <= _SURENESS
+        if is_beyond_doubt or lost > max(1, _TOLERATED_LOSS * rows):
+            # One fewer than the allowed part, since a new row may lie just above the highest that is given back.
+            allowed = min(max(0, int(_ALLOWED_LOSS * rows) - 1), is_lost.sum() - 1)
+            takers = np.unique(guesses.labels[is_lost])
+            raised[takers] = np.maximum(raised[takers], np.sort(guesses.margins[is_lost])[::-1][allowed])
     return raised

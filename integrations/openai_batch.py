@@ -87,7 +87,7 @@ def submit(
     budget, nothing is sent unless the worst case fits.
     """
     lm = require_lm(lm or classifier.lm)
-    rows, places = distinct_rows(texts)
+    rows, places = distinct_rows(classifier, texts)
     job = _job_for(folder, classifier, [lm.model, rows, places])
     if job["is_whole"]:
         _advance(folder, job, client, retry_any=True)
@@ -157,7 +157,7 @@ def collect(
     if batches and all(batch.status == "failed" for batch in batches):
         raise ModelError(f"OpenAI refused the job: {causes}")
     missing = failed(causes or "the batch returned nothing for this row")
-    predictions = Predictions(dspy.Prediction(**answers.get(str(place), missing)) for place in job["places"])
+    predictions = Predictions.of(answers.get(str(place), missing) for place in job["places"])
     account = Account(lm.model, "batch", 0)
     predictions.cost = Cost({account: spent}, {account: listed})
     for key, tally in job.get("embedding", []):

@@ -1,6 +1,7 @@
 """Classifying a Ray data set with a saved program."""
 
 import os
+from collections.abc import Sequence
 from typing import Any
 
 import dspy
@@ -10,9 +11,11 @@ from ..errors import DataError, require_extra
 from ..lms.embedders import EmbedderLike
 from ..lms.threads import DEFAULT_THREADS
 from ..modules.columns import added_columns, as_cells
+from ..modules.frames import input_names
 from ..modules.loading import from_state
 from ..modules.router import Router
 from ..modules.saved import files
+from ..tasks.inputs import InputColumns
 from ..tasks.parquet_writers import arrow_fields
 
 
@@ -23,7 +26,7 @@ def classify(
     lm: dspy.BaseLM,
     embedder: EmbedderLike = None,
     same_model: bool = False,
-    text: str = "text",
+    text: str | Sequence[str] | None = None,
     group: str | None = None,
     workers: int = 2,
     batch_size: int = 256,
@@ -32,7 +35,7 @@ def classify(
     """`dataset` with the columns of `labelwright predict` added. Ray repeats the unfinished work of a lost worker.
 
     The file is read here, so workers need not share a disk. `lm` is sent to them, with its key if it holds one.
-    `embedder` and `same_model` are those of `load`.
+    `text` names the column of each input, by default its own name. `embedder` and `same_model` are as in `load`.
     """
     require_extra("ray", "ray")
     import ray.data
@@ -43,7 +46,8 @@ def classify(
         raise DataError("group= must be given for a program with groups, and only then")
     if same_model:
         state = program.same_model(lm.model).file_state()
-    columns = {"text": text} | ({"group": group} if group else {})
+    inputs = input_names(program)
+    columns = {**InputColumns.of(text or inputs).feeding(inputs).texts, **({"group": group} if group else {})}
     return dataset.map_batches(
         _Worker,
         fn_constructor_args=(state, embedder, lm.copy(), columns, num_threads),

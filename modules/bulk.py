@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from typing import Any, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import dspy
 
@@ -13,10 +13,19 @@ from ..lms.ledger import Ledger
 from ..lms.progress import progress_bar
 from ..lms.threads import DEFAULT_THREADS
 from ..tasks.splits import input_names
+from .frames import frame_inputs, is_pandas
 from .loop import aanswer_rows, answer_rows
 from .programs import on_ledger
 
+if TYPE_CHECKING:
+    import pandas as pd
+
 RowLike: TypeAlias = str | Mapping[str, Any] | dspy.Example
+
+
+@Mapping.register
+class _Record(dspy.Prediction):
+    """A prediction that pandas takes for a row of named values."""
 
 
 class Predictions(list[dspy.Prediction]):
@@ -29,6 +38,18 @@ class Predictions(list[dspy.Prediction]):
 
     cost = Cost()
     stop_reason = "done"
+    _index: Any = None
+
+    @classmethod
+    def of(cls, answers: Iterable[dspy.Prediction]) -> "Predictions":
+        """Each row gets a copy of its own, even where rows share an answer."""
+        return cls(_Record(**each) for each in answers)
+
+    def to_frame(self) -> "pd.DataFrame":
+        """A column for each field, with the index of the DataFrame or Series that was classified."""
+        import pandas as pd
+
+        return pd.DataFrame(list(map(dict, self)), index=self._index)
 
     @property
     def uncalibrated(self) -> int:
@@ -47,18 +68,18 @@ class BulkPredictions:
         num_threads: int = DEFAULT_THREADS,
         progress: bool | None = None,
     ) -> Predictions:
-        """Classify texts, or mappings of inputs. A repeated row is sent once, and a failed row is marked.
+        """Classify texts, mappings of inputs, or a DataFrame. A repeated row is sent once; a failed one is marked.
 
         If the model stops working, the ModelError has the rows that were answered in `.predictions`.
         """
-        rows, places = distinct_rows(texts)
+        rows, places = distinct_rows(self, texts)
         with _job(self, len(rows), budget, num_threads, progress) as (program, ledger, bar):
             answers = []
             pairs = answer_rows(lambda row: program(**row), rows, ledger, num_threads, outlast=(Stopped, ModelError))
             for _, prediction in pairs:
                 answers.append(prediction)
                 bar.update()
-            return _collected(answers, places, ledger)
+            return _collected(answers, places, ledger, texts)
 
     async def apredict_many(
         self,
@@ -69,10 +90,10 @@ class BulkPredictions:
         progress: bool | None = None,
     ) -> Predictions:
         """As `predict_many`, with `num_threads` calls in flight on the running event loop."""
-        rows, places = distinct_rows(texts)
+        rows, places = distinct_rows(self, texts)
         with _job(self, len(rows), budget, num_threads, progress) as (program, ledger, bar):
             answers = await aanswer_rows(lambda row: program.acall(**row), rows, ledger, num_threads, bar.update)
-            return _collected(answers, places, ledger)
+            return _collected(answers, places, ledger, texts)
 
 
 @contextmanager
@@ -86,8 +107,9 @@ def _job(
             yield tracked, ledger, bar
 
 
-def _collected(answers: list[dspy.Prediction], places: list[int], ledger: Ledger) -> Predictions:
-    predictions = Predictions(dspy.Prediction(**answers[place]) for place in places)
+def _collected(answers: list[dspy.Prediction], places: list[int], ledger: Ledger, given: Any) -> Predictions:
+    predictions = Predictions.of(answers[place] for place in places)
+    predictions._index = given.index if is_pandas(given) else None
     predictions.cost = ledger.cost
     if isinstance(ledger.stop, ModelError):
         ledger.stop.predictions = predictions
@@ -97,15 +119,17 @@ def _collected(answers: list[dspy.Prediction], places: list[int], ledger: Ledger
     return predictions
 
 
-def distinct_rows(rows: Iterable[RowLike]) -> tuple[list[Mapping[str, Any]], list[int]]:
+def distinct_rows(program: Any, rows: Iterable[RowLike]) -> tuple[list[Mapping[str, Any]], list[int]]:
     """The different rows, and where each of the given rows stands among them."""
     found: dict[str, tuple[int, Mapping[str, Any]]] = {}
-    places = [found.setdefault(repr(inputs), (len(found), inputs))[0] for inputs in inputs_of(rows)]
+    places = [found.setdefault(repr(inputs), (len(found), inputs))[0] for inputs in inputs_of(program, rows)]
     return [inputs for _, inputs in found.values()], places
 
 
-def inputs_of(rows: Iterable[RowLike]) -> Iterator[Mapping[str, Any]]:
-    if isinstance(rows, str | Mapping) or hasattr(rows, "columns"):
+def inputs_of(program: Any, rows: Iterable[RowLike]) -> Iterator[Mapping[str, Any]]:
+    if is_pandas(rows):
+        return frame_inputs(program, rows)
+    if isinstance(rows, str | Mapping):
         raise DataError(f"expected a list of texts, got a {type(rows).__name__}")
     return map(_inputs, rows)
 

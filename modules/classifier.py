@@ -15,7 +15,6 @@ from ..lms.embedders import EmbedderLike
 from ..lms.tracked import TrackedLM, call_to, endpoint_behind, require_lm
 from ..tasks.labels import as_text, check_labels, fold, label_entries, some, tidy_label
 from ..tasks.schema import Inputs
-from .bulk import BulkPredictions
 from .decision.calibration import Calibration
 from .decision.cascade import Cascade
 from .decision.monitor import Monitor
@@ -26,6 +25,7 @@ from .questions.prompt import Demo, Prompt, prompt_for
 from .questions.settings import answer_settings
 from .saved import files
 from .saved.form import Contents, contents_of, state_of
+from .shipped import Shipped
 from .shortcut import Shortcut
 from .stages import Notices, Stages, Taken
 from .token_use import TokenUse
@@ -38,14 +38,15 @@ def _signature(instructions: str, codebook: Codebook) -> Any:
     return dspy.Signature(fields | {name: dspy.OutputField() for name in outputs}, instructions)
 
 
-class Classifier(dspy.Predict, BulkPredictions):
+class Classifier(Shipped, dspy.Predict):
     """Gives a text one label, in one call.
 
     `classifier(text=...)` returns `label`, `confidence`, `needs_review` and `probabilities`. A multiple-choice row
     adds `options=` and perhaps `passage=`. An unreadable answer has `label=None`; a failed call raises.
 
     Args:
-        labels: The labels, or a mapping from each to its definition.
+        labels: The labels, or a mapping from each to its definition. If `read_labels` found parents, a prediction also
+            has `parent` and `parent_confidence`.
         instructions: What to do. Teleprompters rewrite this; they cannot touch the label list.
         inputs: The names of a row's texts, such as ["subject", "body"].
         rules: Tie-break rules, one sentence each.
@@ -61,7 +62,6 @@ class Classifier(dspy.Predict, BulkPredictions):
         compiled_for, same_models: The model that it was compiled for, and other names of that same model.
     """
 
-    report: Any = None
     is_blind = False
     """Set while rows are scored, so that none is shown to itself as a nearest example."""
 
@@ -81,7 +81,7 @@ class Classifier(dspy.Predict, BulkPredictions):
     ) -> None:
         if isinstance(rules, str):
             raise DataError("rules must be a list, not a single string")
-        entries = label_entries(labels)
+        entries, parents = label_entries(labels), getattr(labels, "parents", None)
         if catch_all is not None:
             catch_all = tidy_label(catch_all)
             same = [label for label, _ in entries if fold(label) == fold(catch_all)]
@@ -98,7 +98,8 @@ class Classifier(dspy.Predict, BulkPredictions):
             framing=framing,
             chain_of_thought=chain_of_thought,
             constrain=constrain,
-            probabilities=probabilities,
+            probabilities=probabilities or bool(parents),
+            parents=tuple(parents.get(label, label) for label, _ in entries) if parents else (),
             inputs=Inputs.named(inputs),
         )
         super().__init__(_signature(instructions, codebook))

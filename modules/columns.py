@@ -22,11 +22,13 @@ def added_columns(existing: Collection[str], program: dspy.Module) -> dict[str, 
         further.append("reasoning")
     if any(getattr(predictor, "cascade", None) for predictor in program.predictors()):
         further.append("answered_by")
+    if any(getattr(predictor, "codebook", None) and predictor.codebook.parents for predictor in program.predictors()):
+        further += ["predicted_parent", "parent_confidence"]
     for name in further:
         free = prefix + name
         while free in existing:
             free = f"new_{free}"
-        columns[free] = str
+        columns[free] = float if name == "parent_confidence" else str
     return columns
 
 
@@ -36,4 +38,10 @@ def as_cells(prediction: dspy.Prediction, columns: Collection[str]) -> dict[str,
     if reply is not None and not reply.strip():
         reply = "(empty)"
     values = {**prediction, "predicted_label": prediction.label, "unreadable_reply": reply}
-    return {column: values.get(_PREFIXES.sub("", column)) for column in columns}
+    values["predicted_parent"] = prediction.get("parent")
+    return {column: _writable(values.get(_PREFIXES.sub("", column))) for column in columns}
+
+
+def _writable(value: Any) -> Any:
+    """A model can write half of an emoji as an escape, which no file can hold."""
+    return value.encode(errors="replace").decode() if isinstance(value, str) else value

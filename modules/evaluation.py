@@ -1,9 +1,9 @@
 """Scoring a program on labelled rows."""
 
 import warnings
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING
 
 import dspy
@@ -16,8 +16,9 @@ from ..lms.ledger import Ledger
 from ..lms.progress import progress_bar
 from ..lms.threads import DEFAULT_THREADS
 from ..tasks.labels import some
-from ..tasks.metrics import Scores, row_weights
+from ..tasks.metrics import Scores, row_weights, shares_of
 from ..tasks.splits import row_number
+from .frames import as_examples
 from .loop import answer_rows
 from .predictions import failure_of
 from .programs import BlindRunner, LabelReader, ledger_context, on_ledger
@@ -33,12 +34,14 @@ class Evaluation(Scores):
     Attributes:
         rows, predictions: The answered rows and their predictions.
         failed: Why each other row got no answer, by row number. These count in no score.
+        parents: The same scores for the labels' parents, if they have any.
     """
 
     rows: list[dspy.Example] = field(default_factory=list)
     predictions: list[dspy.Prediction] = field(default_factory=list)
     failed: dict[int, str] = field(default_factory=dict)
     cost: Cost = field(default_factory=Cost)
+    parents: Scores | None = None
 
     @property
     def review_share(self) -> float:
@@ -92,7 +95,7 @@ def evaluate_on(
     progress: bool | None = None,
 ) -> Evaluation:
     check_count("num_threads", num_threads)
-    rows = list(rows)
+    rows = as_examples(program, rows, label_field)
     labels = LabelReader(program, rows, label_field)
     row_weights(labels.gold, label_shares)
     runner = BlindRunner(on_ledger(program, ledger), ledger)
@@ -107,7 +110,7 @@ def evaluate_on(
         raise ModelError(f"every row failed: {next(iter(failed.values()))}")
     if failed:
         warnings.warn(describe_failures(failed), stacklevel=3)
-    return Evaluation(
+    evaluation = Evaluation(
         gold=[labels.gold[i] for i in answered],
         predicted=[labels.read(predictions[i]) for i in answered],
         label_shares=label_shares,
@@ -116,6 +119,21 @@ def evaluate_on(
         failed=failed,
         cost=ledger.cost,
     )
+    return replace(evaluation, parents=_of_parents(program, evaluation))
+
+
+def _of_parents(program: dspy.Module, evaluation: Evaluation) -> Scores | None:
+    books = [each.codebook for each in program.predictors() if hasattr(each, "codebook")]
+    parent_of = {label: parent for book in books for label, parent in book.parent_of.items()}
+    if not parent_of:
+        return None
+    shares = None
+    if evaluation.label_shares is not None:
+        shares = Counter[str]()
+        for label, share in zip(parent_of, shares_of(list(parent_of), evaluation.label_shares).tolist(), strict=True):
+            shares[parent_of[label]] += share
+    gold = [parent_of.get(label, label) for label in evaluation.gold]
+    return Scores(gold, [label and parent_of.get(label, label) for label in evaluation.predicted], shares)
 
 
 def gain_between(before: Evaluation, after: Evaluation) -> Gain:

@@ -11,7 +11,7 @@ from ..lms.books import Books
 from ..lms.endpoint import Endpoint
 from ..lms.exporting import chat_arguments, read_completion
 from ..lms.forks import renew_in_forked_child
-from ..tasks.inputs import lettered
+from ..tasks.schema import lettered
 from .predictions import failed
 from .stages import Pending, Stages
 

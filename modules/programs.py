@@ -70,7 +70,16 @@ def _folded(fields: Any) -> dict[str, str]:
 def _is_twin(demo: dict[str, str], row: dict[str, str]) -> bool:
     """An inner predictor may know the row's text under another field name."""
     shared = demo.keys() & row.keys()
-    return all(demo[name] == row[name] for name in shared) if shared else max(row.values(), key=len) in demo.values()
+    return all(_is_same(demo[name], row[name]) for name in shared) if shared else _is_among(row, demo)
+
+
+def _is_among(row: dict[str, str], demo: dict[str, str]) -> bool:
+    return any(_is_same(shown, max(row.values(), key=len)) for shown in demo.values())
+
+
+def _is_same(shown: str, text: str) -> bool:
+    """A long example is cut short, and then ends in three dots."""
+    return shown == text or (shown.endswith("...") and len(shown) > 3 and text.startswith(shown[:-3].rstrip()))
 
 
 class LabelReader:

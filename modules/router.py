@@ -8,15 +8,13 @@ import dspy
 
 from ..errors import DataError, RowError, SavedFileError
 from ..tasks.labels import fold, some, tidy_label
-from .bulk import BulkPredictions
 from .classifier import Classifier
 from .saved import files
+from .shipped import Shipped
 
 
-class Router(dspy.Module, BulkPredictions):
+class Router(Shipped, dspy.Module):
     """`router(text=..., group=...)` asks that group's classifier. An unknown group is an error, never a guess."""
-
-    report: Any = None
 
     def __init__(self, classifiers: Mapping[str, Classifier]) -> None:
         super().__init__()

@@ -47,7 +47,6 @@ class Shortcut:
         if self.monitor.has_drifted or row.options is not None:
             return Route()
         reading = cascade.answer(embedded)
-        self.monitor.count(is_local=reading is not None)
         if reading is None or reading.label is None:
             return Route(is_passed_on=True)
         if self.monitor.wants_check(key):
@@ -57,4 +56,6 @@ class Shortcut:
     def is_unsure(self, reading: Reading) -> bool:
         """By the threshold that was found for the whole cascade."""
         threshold = self.cascade.review_below
-        return threshold is not None and (reading.confidence or 0) < threshold
+        if threshold is None:
+            return False
+        return (reading.confidence or 0) < threshold or reading.label in self.cascade.unvouched

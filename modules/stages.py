@@ -20,7 +20,7 @@ from .evidence.answers import reasoning_in
 from .evidence.reading import PROBABILITIES, Reading, read_reply
 from .questions.prompt import Prompt
 from .questions.settings import answer_settings
-from .shortcut import MODEL, Route, Shortcut
+from .shortcut import LOCAL, MODEL, Route, Shortcut
 
 
 class CalibrationWarning(UserWarning):
@@ -113,6 +113,8 @@ class Stages:
         if route.known is None:
             return None
         reading, needs_review, answered_by = route.known
+        if self.shortcut and answered_by == LOCAL:
+            self.shortcut.monitor.count(is_local=True)
         return self._prediction(reading, needs_review, answered_by)
 
     def ask(self, endpoint: Endpoint, taken: Taken) -> tuple[Request, Any, tuple[str, ...]]:
@@ -135,10 +137,10 @@ class Stages:
                 reading = calibration.decide(reading, pending.local, pending.options)
             self._tell(calibration, lapse)
         needs_review = is_unsure(reading, self.precision, calibration)
-        if self.shortcut and pending.route.is_passed_on and calibration and reading.label:
-            needs_review = self.shortcut.is_unsure(reading) or (
-                needs_review and not calibration.has_learnt(reading.label)
-            )
+        if self.shortcut and pending.route.is_passed_on:
+            self.shortcut.monitor.count(is_local=False)
+            if calibration:
+                needs_review = self.shortcut.is_unsure(reading)
         if self.shortcut and pending.route.check and reading.label:
             self._check(self.shortcut, *pending.route.check, reading.label)
         return self._prediction(reading, needs_review, MODEL, lapse)
@@ -157,9 +159,11 @@ class Stages:
             reply=reading.reply if reading.label is None else None,
             uncalibrated=lapse,
             **({"reasoning": reasoning_in(reading.reply)} if book.chain_of_thought else {}),
+            **(_parent(reading, book.parent_of) if book.parents else {}),
         )
 
     def _check(self, shortcut: Shortcut, key: str, students: str, models: str) -> None:
+        shortcut.monitor.count(is_local=True)
         shortcut.monitor.record(key, agrees=students == models)
         if shortcut.monitor.has_drifted:
             self.notices.say(
@@ -175,3 +179,11 @@ class Stages:
             sentences.append(f"Rows need review, since it cannot vouch for {wanted}: {reason}. Calibrate it again.")
         if sentences:
             self.notices.say(" ".join(sentences))
+
+
+def _parent(reading: Reading, parent_of: Mapping[str, str]) -> dict[str, Any]:
+    """The label's parent, with the probability of all its labels together."""
+    parent, confidence = parent_of.get(reading.label or ""), None
+    if parent and reading.probabilities:
+        confidence = min(1.0, sum(p for label, p in reading.probabilities.items() if parent_of[label] == parent))
+    return {"parent": parent, "parent_confidence": confidence}

@@ -19,6 +19,7 @@ from ..tasks.inputs import InputColumns
 from ..tasks.tables import Table, find_column
 from ..tasks.writers import writer
 from .columns import added_columns, as_cells
+from .frames import input_names
 from .loop import answer_rows
 from .programs import on_ledger
 from .resuming import RunFolder
@@ -46,7 +47,7 @@ def predict_file(
 
     Unless the run finishes, those files stay as they are and the rows go to their `unfinished` names.
     """
-    read, columns = inputs_reader(table, columns, group), columns.within(table.columns, str(table.path))
+    read, columns = inputs_reader(program, table, columns, group), columns.within(table.columns, str(table.path))
     added, summary = added_columns(table.columns, program), Summary()
     with ExitStack() as claims:
         drafts = {path: claims.enter_context(sole_draft(path)) for path in filter(None, [out, review])}
@@ -61,7 +62,7 @@ def predict_file(
             answers = answer_rows(lambda row: tracked(**read(row[1])), table, ledger, num_threads, outlast=(Stopped,))
             for (number, cells), each in answers:
                 writers[review if review and each.needs_review else out](number, cells | as_cells(each, added))
-                summary.count(number, each, is_blank=not columns.text_in(cells), stop=ledger.stop)
+                summary.count(number, each, is_blank=not columns.has_text(cells), stop=ledger.stop)
                 bar.update()
             summary.cost = ledger.cost
         table.check_unchanged()  # some writers copy from it as they close
@@ -85,9 +86,11 @@ def _job(program: dspy.Module, table: Table, columns: InputColumns) -> str:
     return digest([table.digest(), table.source.sheet, columns.names, askers])[:12]
 
 
-def inputs_reader(table: Table, columns: InputColumns, group: str | None) -> Callable[[dict[str, Any]], dict[str, Any]]:
+def inputs_reader(
+    program: dspy.Module, table: Table, columns: InputColumns, group: str | None
+) -> Callable[[dict[str, Any]], dict[str, Any]]:
     """Turns a row's cells into a program's inputs, or raises RowError."""
-    columns = columns.within(table.columns, str(table.path))
+    columns = columns.feeding(input_names(program)).within(table.columns, str(table.path))
     group = group and find_column(group, table.columns, str(table.path))
 
     def read(cells: dict[str, Any]) -> dict[str, Any]:

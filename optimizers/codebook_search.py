@@ -57,7 +57,7 @@ class CodebookSearch(HeadOptimizer):
             self._check_options_are_used(self.steps)
 
     def _check_options_are_used(self, steps: list[str | Step]) -> None:
-        names = {step if isinstance(step, str) else step.name for step in steps}
+        names = set(map(_name, steps))
         if self.depth is not None and Rules.name not in steps:
             raise DataError('depth is for the step named "rules", which is not among steps')
         if self.precision and Calibration.name not in names:
@@ -67,7 +67,19 @@ class CodebookSearch(HeadOptimizer):
 
     def prepare_classifier(self, classifier: Classifier) -> None:
         super().prepare_classifier(classifier)
-        classifier.nearest = None  # it was chosen from earlier rows, and the bare prompt has to compete
+        if self.max_demos is not None:
+            classifier.demos = classifier.demos[: self.max_demos]
+        chooses_anew = any(
+            _name(step) == NearestExamples.name
+            for step in ([NearestExamples.name] if self.steps is None else self.steps)
+        )
+        if chooses_anew or (self.max_demos is not None and classifier.training_texts > self.max_demos):
+            classifier.nearest = None
+
+    def _limits(self, setup: Setup) -> Limits:
+        (classifier,) = setup.student.classifiers.values()
+        room = None if self.max_demos is None else self.max_demos - len(classifier.demos)
+        return Limits(self.max_prompt_tokens, room)
 
     def _steps(self, setup: Setup) -> list[Step]:
         steps = self.steps
@@ -91,7 +103,7 @@ class CodebookSearch(HeadOptimizer):
         uses_embedder = is_calibrated or any(isinstance(step, NearestExamples) for step in steps)
         material = Material(run, self.embedder if uses_embedder else None)
         fitter = Fitter(run, material) if is_calibrated else None
-        search = Search(run, material, Judge(run, fitter), Limits(self.max_prompt_tokens, self.max_demos))
+        search = Search(run, material, Judge(run, fitter), self._limits(run.setup))
         try:
             for step in steps:
                 if not isinstance(step, Calibration):
@@ -102,7 +114,7 @@ class CodebookSearch(HeadOptimizer):
             run.choose(_result(run, search.judge.winner, fitter))
 
     def _step_work(self, setup: Setup) -> list[tuple[Work, Work]]:
-        return [step.work(setup, Limits(self.max_prompt_tokens, self.max_demos)) for step in self._steps(setup)]
+        return [step.work(setup, self._limits(setup)) for step in self._steps(setup)]
 
     def work(self, setup: Setup) -> tuple[Work, Work]:
         seed, ranges = Work(setup.choosing_share), self._step_work(setup)
@@ -110,6 +122,10 @@ class CodebookSearch(HeadOptimizer):
 
     def most_growth(self, setup: Setup) -> float:
         return max((most.growth for _, most in self._step_work(setup)), default=0)
+
+
+def _name(step: str | Step) -> str:
+    return step if isinstance(step, str) else step.name
 
 
 def _checked(steps: Collection[str | Step]) -> list[str | Step]:

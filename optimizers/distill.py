@@ -25,6 +25,7 @@ from ..lms.tracked import require_lm
 from ..modules.bulk import RowLike
 from ..modules.classifier import Classifier
 from ..modules.evaluation import Evaluation
+from ..modules.frames import as_examples
 from ..modules.programs import LabelReader, clone
 from ..modules.router import Router
 from ..modules.token_use import TokenUse
@@ -97,7 +98,8 @@ class Distill(Teleprompter):
             unlabelled: Texts, or mappings of inputs: a fair sample of the rows that will come.
             teacher: Accepted for DSPy's sake and not used. In DSPy's terms the teacher is the `student`.
         """
-        labelled, rows = self._rows(student, [*trainset, *(valset or ())], unlabelled, testset)
+        trainset, valset, testset = (as_examples(_checked(student), each) for each in (trainset, valset, testset))
+        labelled, rows = self._rows(student, [*trainset, *valset], unlabelled, testset)
         facts = self._facts(student, labelled, rows) if self.run_dir else None
         with Ledger(with_defaults(self.budget), journal=open_journal(self.run_dir, facts)) as ledger:
             by_group, results = rows_by_group(student, labelled), {}
@@ -130,11 +132,9 @@ class Distill(Teleprompter):
     def _rows(
         self, student: Any, labelled: Rows, unlabelled: Iterable[RowLike], testset: Rows
     ) -> tuple[Rows, dict[Classifier, list[Unlabelled]]]:
-        if not isinstance(student, Classifier | Router):
-            raise DataError(f"Distill compiles a Classifier or a Router, got {student!r}")
         labelled, rng = _respelled(student, labelled), random.Random(self.seed)
-        known = [*labelled, *_respelled(student, testset)]
-        return labelled, random_selection(student, unlabelled, known, self._max_asked, rng)
+        held_out = _respelled(student, testset)
+        return labelled, random_selection(student, unlabelled, labelled, held_out, self._max_asked, rng)
 
     def _facts(self, student: Any, labelled: Rows, rows: dict[Classifier, list[Unlabelled]]) -> dict[str, Any]:
         return {
@@ -178,7 +178,9 @@ class Distill(Teleprompter):
             notices.append("the budget limited how many rows the student learnt from")
         if found.refusal:
             notices.append(f"not distilled, so the classifier is as it was: {found.refusal}")
-        elif asked.bills:
+        else:
+            result.compiled_for = result.compiled_for or require_lm(result.lm).model
+        if asked.bills and not found.refusal:
             stages = result.stages(require_lm(result.lm).model)
             result.token_use = TokenUse.measured(stages.model, stages.prompt, asked.sizes, asked.bills)
         result.report = _report(result, found, stop_reason, notices, ledger.cost.since(before))
@@ -198,6 +200,12 @@ class Distill(Teleprompter):
         report: Report = refit.compile_on(ledger, classifier, rows).report
         ledger.check()
         return report.evaluation if fit else report.seed_evaluation
+
+
+def _checked(student: Any) -> Classifier | Router:
+    if not isinstance(student, Classifier | Router):
+        raise DataError(f"Distill compiles a Classifier or a Router, got {student!r}")
+    return student
 
 
 def _respelled(program: Classifier | Router, rows: Rows) -> list[dspy.Example]:
@@ -221,7 +229,8 @@ def _earlier_evaluation(classifier: Classifier, rows: Rows) -> Evaluation | None
     if report is None or report.evaluation is None or report.rejected:
         return None
     is_unchanged = report.prompt == classifier.current_prompt().described
-    is_on_these = set(map(input_key, report.evaluation.rows)) <= set(map(input_key, rows))
+    scored = list(zip(map(input_key, report.evaluation.rows), report.evaluation.gold, strict=True))
+    is_on_these = len(set(scored)) == len(scored) and set(scored) <= {(input_key(row), row.label) for row in rows}
     return report.evaluation if is_unchanged and is_on_these else None
 
 

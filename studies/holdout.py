@@ -10,7 +10,7 @@ import dspy
 from ..errors import DataError
 from ..modules.classifier import Classifier
 from ..modules.router import Router
-from ..tasks.splits import hold_out, label_shares, split_per_label
+from ..tasks.splits import hold_out, input_key, label_shares, split_per_label
 from ..tasks.task import Task
 
 
@@ -48,6 +48,14 @@ def trial(task: Task, per_label: int, test_rows: int, seed: int) -> Trial:
     )
 
 
+def apart_from(task: Task, held_out: list[dspy.Example]) -> Task:
+    """The task without the rows whose text is held out."""
+    keys = set(map(input_key, held_out))
+    if not (rows := [row for row in task.examples if input_key(row) not in keys]):
+        raise DataError("every labelled row is also a test row")
+    return Task(task.labels, rows)
+
+
 def _of_one_taxonomy(rows: list[dspy.Example], per_label: int, test_rows: int, seed: int) -> Trial:
     kept, test = hold_out(rows, test_rows, seed)
     train = split_per_label(kept, per_label, seed, keep_one=False)[0]
@@ -60,10 +68,11 @@ def _was_picked_by_label(rows: list[dspy.Example]) -> bool:
     return counts[len(counts) // 2] >= counts[0] - math.sqrt(counts[0]) / 2
 
 
-def seed_program(task: Task, instructions: str | None, **options: Any) -> Classifier | Router:
+def seed_program(task: Task, **options: Any) -> Classifier | Router:
     """A classifier for the task, or a router with one for each group."""
-    if instructions or "options" in task.examples[0]:
-        options["instructions"] = instructions or "Choose the option that best answers the question."
+    options["inputs"] = task.inputs
+    if "options" in task.examples[0]:
+        options.setdefault("instructions", "Choose the option that best answers the question.")
     if "group" not in task.examples[0]:
         return Classifier(task.labels, **options)
     classifiers = {}

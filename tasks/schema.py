@@ -1,12 +1,12 @@
 """What a row is: which inputs it has, and how a model is shown them. Saved files depend on these exact words."""
 
 import json
+import string
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 from ..errors import DataError, InputError, RowError
-from .inputs import lettered
 from .labels import MAX_TEXT_CHARS, as_text, some
 
 _CHOICE_INPUTS = ("passage", "options")
@@ -16,6 +16,20 @@ _RESERVED = {*_CHOICE_INPUTS, "group", "label", "labels", "reasoning", "lm", "de
 def quote(text: Any) -> str:
     """A JSON string, which no content can end early. Half a surrogate pair cannot be sent, so it is replaced."""
     return json.dumps(str(text), ensure_ascii=False).encode(errors="replace").decode()
+
+
+def lettered(options: Any) -> dict[str, str]:
+    """Options as {letter: text}, from a mapping, a list, or either one as JSON. Empty options are left out."""
+    if isinstance(options, str):
+        try:
+            options = json.loads(options)
+        except ValueError:
+            raise DataError(f"options must be a list or a mapping, got {options[:60]!r}") from None
+    if not isinstance(options, Mapping):
+        if isinstance(options, str) or not hasattr(options, "__len__") or len(options) > 26:
+            raise DataError(f"options must be a mapping or a list of at most 26 texts, got {str(options)[:60]!r}")
+        options = dict(zip(string.ascii_uppercase, options, strict=False))
+    return {str(key).strip(): as_text(text).strip() for key, text in options.items() if as_text(text).strip()}
 
 
 def clipped(text: str, chars: int) -> str:

@@ -12,9 +12,10 @@ import dspy
 from ..errors import DataError
 from .annotations import joined_labels, labels_in
 from .inputs import InputColumns
-from .labels import MAX_TEXT_CHARS, as_text, check_labels, fold, some, tidy_label
-from .splits import input_key, label_shares, split_per_label
+from .labels import MAX_TEXT_CHARS, as_text, check_labels, fold, label_entries, some, tidy_label
+from .splits import input_key, input_names, label_shares, split_per_label
 from .tables import Row, Table, find_column
+from .taxonomy import Taxonomy
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -29,55 +30,72 @@ class Task:
     """Labelled rows and their label set.
 
     Attributes:
-        labels: Every label, sorted.
+        labels: Every label: sorted, or as they were given, with their descriptions and parents.
         examples: One `dspy.Example(text=, label=)` a row.
         problems: What was wrong with the source's rows, by row number. Each is also given as a warning.
     """
 
-    labels: list[str]
+    labels: list[str] | Taxonomy
     examples: list[dspy.Example] = field(repr=False)
     problems: list[str] = field(default_factory=list)
 
     @classmethod
     def from_file(
         cls,
-        path: str | os.PathLike[str],
+        path: str | os.PathLike[str] | Sequence[str | os.PathLike[str]],
         *,
-        text: str | int = "text",
+        text: str | int | Sequence[str | int] = "text",
         label: str | int = "label",
         options: str | Sequence[str] = (),
         passage: str | None = None,
         group: str | None = None,
+        labels: Any = None,
         encoding: str = "utf-8",
         sheet: str | None = None,
         header: bool = True,
     ) -> "Task":
         """Read CSV, TSV, JSON Lines, JSON, Parquet, xlsx or fastText. The keywords name columns.
 
+        `path` may be several files, and `text` several columns. `labels` is the whole label set, as `read_labels`
+        gives it, for when some have no rows.
+
         With `header=False` they give positions, from 1. `sheet` names the sheet of an xlsx file.
 
         For multiple choice, `text` is the question and `options` is one column that holds a list or mapping, or a
         list of columns. With `group`, each example also has a `group` input; see `by_group`.
         """
-        columns, label = _columns(str(text), options, passage), str(label)
-        table = Table(path, [*columns.names, label, *filter(None, [group])], encoding, sheet=sheet, header=header)
-        return _build(table, table.columns, str(path), columns, label, group, table.problems)
+        columns, label = InputColumns.of(text, options, passage), str(label)
+        paths = [path] if isinstance(path, str | os.PathLike) else path
+        examples, problems = [], []
+        for each in paths:
+            table = Table(each, [*columns.names, label, *filter(None, [group])], encoding, sheet=sheet, header=header)
+            own, left_out = _read(table, table.columns, str(each), columns, label, group)
+            examples += own
+            problems += [f"{each}: {problem}" if len(paths) > 1 else problem for problem in left_out + table.problems]
+        return _task(" and ".join(map(str, paths)), examples, problems, labels)
 
     @classmethod
     def from_frame(
         cls,
         frame: "pd.DataFrame",
         *,
-        text: str = "text",
+        text: str | Sequence[str] = "text",
         label: str = "label",
         options: str | Sequence[str] = (),
         passage: str | None = None,
         group: str | None = None,
+        labels: Any = None,
     ) -> "Task":
         """As `from_file`, for a pandas DataFrame. Rows are numbered from 1."""
         cells = frame.astype(object).where(frame.notna(), None).rename(columns=str)
         rows: Any = enumerate(cells.to_dict("records"), 1)
-        return _build(rows, list(cells.columns), "the frame", _columns(text, options, passage), label, group)
+        columns = InputColumns.of(text, options, passage)
+        return _task("the frame", *_read(rows, list(cells.columns), "the frame", columns, label, group), labels)
+
+    @property
+    def inputs(self) -> list[str]:
+        """The names of a row's texts, for `Classifier(inputs=)`."""
+        return [name for name in input_names(self.examples[0]) if name not in ("options", "passage", "group")]
 
     @property
     def label_shares(self) -> dict[str, float]:
@@ -98,27 +116,24 @@ class Task:
             if "group" not in example:
                 raise DataError("this task has no groups; read it with group=")
             groups[example.group].append(example)
-        return {name: Task(sorted({row.label for row in rows}), rows) for name, rows in sorted(groups.items())}
+        return {name: Task(self._labels_of(rows), rows) for name, rows in sorted(groups.items())}
+
+    def _labels_of(self, rows: list[dspy.Example]) -> list[str] | Taxonomy:
+        own = sorted({row.label for row in rows})
+        if isinstance(self.labels, Taxonomy):
+            return Taxonomy({label: self.labels[label] for label in own}, self.labels.parents)
+        return own
 
 
-def _columns(text: str, options: str | Sequence[str], passage: str | None) -> InputColumns:
-    return InputColumns(text, [options] if isinstance(options, str) else options, passage)
-
-
-def _build(
-    rows: Iterable[Row],
-    names: list[str],
-    source: str,
-    columns: InputColumns,
-    label: str,
-    group: str | None,
-    file_problems: Sequence[str] = (),
-) -> Task:
+def _read(
+    rows: Iterable[Row], names: list[str], source: str, columns: InputColumns, label: str, group: str | None
+) -> tuple[list[dspy.Example], list[str]]:
+    """One source's examples, and what was left out of it."""
     columns, label = columns.within(names, source), find_column(label, names, source)
     group = group and find_column(group, names, source)
     examples, left_out = [], defaultdict(list)
     for number, cells in rows:
-        if _repeats_header(cells, [columns.text, label]):
+        if _repeats_header(cells, [*columns.texts.values(), label]):
             left_out["repeating the header"].append(number)
             continue
         try:
@@ -127,7 +142,9 @@ def _build(
             raise DataError(f"{source}, row {number}: {error}") from None
         if group:
             inputs["group"] = tidy_label(cells.get(group))
-        missing = [what for what, value in {**inputs, "label": name}.items() if not value and what != "passage"]
+        needed = {"text": columns.has_text(cells), "options": inputs.get("options", True)}
+        needed |= {"group": inputs.get("group", True), "label": name}
+        missing = [what for what, value in needed.items() if not value]
         if missing:
             left_out[f"having no {missing[0]}"].append(number)
             continue
@@ -136,16 +153,34 @@ def _build(
         examples.append(example)
     if not examples:
         raise DataError(f"{source} has no row with both a text and a label")
-    for key in ["label", "group"] if group else ["label"]:
+    return examples, [f"left out for {why}: row {some(numbers)}" for why, numbers in left_out.items()]
+
+
+def _task(source: str, examples: list[dspy.Example], problems: list[str], given_labels: Any) -> Task:
+    for key in ["label", "group"] if "group" in examples[0] else ["label"]:
         _unify_spellings(examples, key)
-    labels = {example.label for example in examples}.union(*(example.get("options", ()) for example in examples))
-    _refuse_lists(examples, source)
-    problems = [f"left out for {why}: row {some(numbers)}" for why, numbers in left_out.items()]
-    problems += [*file_problems, *_conflicts(examples), *_near_twins(labels)]
-    task = Task(list(check_labels(sorted(labels))), examples, problems)
+    labels: list[str] | Taxonomy
+    if given_labels is None:
+        found = {example.label for example in examples}.union(*(example.get("options", ()) for example in examples))
+        _refuse_lists(examples, source)
+        labels = list(check_labels(sorted(found)))
+    else:
+        labels = Taxonomy(dict(label_entries(given_labels)), getattr(given_labels, "parents", None))
+        _spell_as_listed(examples, check_labels(given_labels), source)
+    problems = [*problems, *_conflicts(examples), *_near_twins(set(labels))]
     for problem in problems:
         warnings.warn(f"{source}: {problem}", DataWarning, stacklevel=3)
-    return task
+    return Task(labels, examples, problems)
+
+
+def _spell_as_listed(examples: list[dspy.Example], labels: Sequence[str], source: str) -> None:
+    listed = {fold(label): label for label in labels}
+    unlisted = {example.label: example._row for example in reversed(examples) if fold(example.label) not in listed}
+    if unlisted:
+        named = [f"{label!r} in row {row}" for label, row in sorted(unlisted.items())]
+        raise DataError(f"{source} has labels that are not among those given: {some(named)}")
+    for example in examples:
+        example.label = listed[fold(example.label)]
 
 
 def _repeats_header(cells: dict[str, Any], names: list[str]) -> bool:
@@ -173,7 +208,7 @@ def _read_row(cells: dict[str, Any], columns: InputColumns, label: str) -> tuple
     if len(names) > 1:
         raise DataError(f"a row must have one label, got {some(names)}")
     name = names[0] if names else ""
-    if (length := len(inputs["text"]) + len(inputs.get("passage", ""))) > MAX_TEXT_CHARS:
+    if (length := sum(len(each) for each in inputs.values() if isinstance(each, str))) > MAX_TEXT_CHARS:
         raise DataError(f"the text has {length:,} characters and the limit is {MAX_TEXT_CHARS:,}")
     if name and (options := inputs.get("options")):
         letters = [key for key in options if fold(key) == fold(name)]

@@ -39,7 +39,7 @@ def test_a_rare_label_that_hides_in_another_keeps_its_recall():
     rng, recalls = np.random.default_rng(0), []
     for _ in range(200):
         teachers = rng.choice(3, 2000, p=[0.49, 0.49, 0.02])
-        margins = sparing_labels(np.zeros(3), Guesses(teachers % 2, rng.random(2000)), teachers)
+        margins = sparing_labels(np.zeros(3), Guesses(teachers % 2, rng.random(2000)), teachers, 600)
         assert margins[1] == 0
         recalls.append(margins[0])
     assert np.mean(recalls) > 0.9 and np.quantile(recalls, 0.05) > 0.8
@@ -60,3 +60,14 @@ def test_the_alarm_is_quiet_while_the_promise_holds_and_quick_when_it_does_not()
     assert sum(checks_until_alarm(rng, 0.05, 2000) < 2000 for _ in range(100)) <= 1
     assert np.mean([checks_until_alarm(rng, 0.5, 2000) for _ in range(100)]) < 25
     assert np.mean([checks_until_alarm(rng, 0.15, 2000) for _ in range(100)]) < 300
+
+
+def test_a_rare_label_of_which_half_hides_keeps_its_recall():
+    """The rows that were chosen to teach hold none of the hidden half, since the student is sure of those."""
+    rng, recalls = np.random.default_rng(0), []
+    for _ in range(200):
+        teachers = np.concatenate([rng.choice(3, 600, p=[0.49, 0.49, 0.02]), np.full(30, 2)])
+        is_hidden = (teachers == 2) & (rng.random(630) < 0.5) & (np.arange(630) < 600)
+        margins = sparing_labels(np.zeros(3), Guesses(np.where(is_hidden, 0, teachers), rng.random(630)), teachers, 600)
+        recalls.append(0.5 + 0.5 * margins[0])
+    assert np.mean(recalls) > 0.88 and np.quantile(recalls, 0.1) > 0.75

@@ -1,10 +1,12 @@
 """CodebookSearch, against fake models whose faults are known."""
 
+import copy
 import json
 import random
 import re
 from dataclasses import dataclass
 
+import cloudpickle
 import dspy
 import pytest
 from server import Error, Reply
@@ -122,6 +124,19 @@ def test_no_demos_keeps_training_text_out(server, program):
     server.script = learns_from_examples
     state = CodebookSearch(max_demos=0).compile(program, trainset=rows(8)).dump_state()
     assert state["calibration"]["local"] and "Outing" not in json.dumps(state)
+    for step in ("examples", "nearest"):
+        shown = search(steps=[step]).compile(program, trainset=opaque_rows(8))
+        again = search(max_demos=0, steps=["calibration"]).compile(shown, trainset=opaque_rows(8))
+        assert shown.training_texts and b"Ticket" not in json.dumps(again.dump_state()).encode() + cloudpickle.dumps(
+            again
+        )
+        assert copy.deepcopy(again).report is again.report
+
+
+def test_another_step_keeps_the_nearest_examples(server):
+    server.script = copies_the_last_example
+    compiled = search(steps=["nearest"]).compile(Classifier(TOPICS), trainset=topic_rows())
+    assert search(steps=["framing"]).compile(compiled, trainset=topic_rows()).nearest is compiled.nearest
 
 
 def test_fixed_examples_fit_their_limits(server, program):
@@ -155,6 +170,7 @@ def test_long_examples_are_cut_so_that_every_label_has_one(server, program, tmp_
     assert sorted(demo.label for demo in compiled.demos) == LABELS and compiled.report.best_score == 1
     assert 1180 < len(compiled.prompt.encode()) <= 1200 + len("Examples:\n\n")
     assert all(any(row.text.startswith(demo.text.removesuffix("...")) for row in train) for demo in compiled.demos)
+    evaluate(compiled, train)
     assert not [seen for seen in server.seen if seen.row[:40] in seen.head] and train == long_rows()
     compiled.save(tmp_path / "saved.json")
     assert load(tmp_path / "saved.json").prompt == compiled.prompt

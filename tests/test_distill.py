@@ -188,7 +188,8 @@ def test_a_student_holds_only_for_its_teacher(cheap, teacher, tmp_path):
     with pytest.warns(CalibrationWarning):
         for call in ({"lm": teacher.lm("openai/gpt-4.1")}, {"demos": labelled(1)}):
             assert cheap(text=FRESH[1], **call).answered_by == "model"
-    assert Calibrate(embedder=None).compile(cheap, trainset=labelled(24)).cascade is None
+    with pytest.warns(CompileWarning, match="student is dropped"):
+        assert Calibrate(embedder=None).compile(cheap, trainset=labelled(24)).cascade is None
     state = cheap.dump_state()
     state["cascade"]["least_margins"][0] = 0
     (tmp_path / "saved.json").write_text(json.dumps(state))
@@ -216,8 +217,42 @@ def test_a_precision_holds_for_local_answers_too(is_reloaded, teacher, program):
 def test_held_out_rows_never_teach(teacher, program):
     held_out = [dspy.Example(text=text, label=truth(text)).with_inputs("text") for text in POOL[:60]]
     cheap = distill().compile(program, unlabelled=POOL, testset=held_out)
-    taught = teacher.seen[: int(cheap.report.cost.by("phase").set_index("phase").calls[["teach", "certify"]].sum())]
+    taught = teacher.seen[: cheap.report.cost.by("phase").set_index("phase").calls["teach"]]
     assert not {seen.row for seen in taught} & set(POOL[:60]) and len(cheap.report.held_out_after.gold) == 60
+    assert sum(each.answered_by == "local" for each in cheap.report.held_out_after.predictions) > 45
+
+
+def test_a_common_text_counts_in_the_certificate_though_it_is_labelled(teacher, program):
+    common = dspy.Example(text="taste dinner wine", label="boat").with_inputs("text")
+    cheap = distill().compile(program, trainset=[*labelled(40), common], unlabelled=POOL + [common.text] * 400)
+    assert cheap.cascade and cheap(text=common.text).label == "food"
+
+
+def test_corrected_labels_are_the_ones_that_count(teacher, program):
+    compiled = Calibrate(embedder=None).compile(program, trainset=labelled(40))
+    corrected = [row.copy(label=random.Random(row.text).choice(LABELS)).with_inputs("text") for row in labelled(40)]
+    assert distill().compile(compiled, trainset=corrected, unlabelled=POOL).report.seed_score < 0.6
+
+
+def test_a_label_with_no_rows_needs_review_when_it_is_answered_locally(teacher):
+    shares, train = dict.fromkeys(LABELS, 1), labelled(200)
+    teacher.script = answering(lambda text: "extra" if "sauna" in text else truth(text))
+    gated = Calibrate(precision=0.9, label_shares=shares, embedder=None).compile(
+        Classifier([*LABELS, "extra"]), trainset=train
+    )
+    cheap = distill().compile(gated, trainset=train, unlabelled=POOL + [f"sauna steam {n}" for n in range(300)])
+    answers = cheap.predict_many(f"sauna steam {n}" for n in range(300, 320))
+    assert any(each.answered_by == "local" for each in answers) and all(each.needs_review for each in answers)
+    calls = teacher.calls
+    with pytest.warns(CompileWarning, match="cannot vouch"):
+        distill(label_shares=shares).compile(gated, trainset=train[:20], unlabelled=POOL)
+    assert teacher.calls - calls <= 20
+
+
+def test_the_same_model_under_another_name_keeps_its_student(cheap, teacher, tmp_path):
+    cheap.save(tmp_path / "saved.json")
+    loaded = load(tmp_path / "saved.json", lm=teacher.lm("openai/gpt-4o-mini-2024-07-18"), same_model=True)
+    assert loaded(text=FRESH[1]).answered_by == "local"
 
 
 def test_every_interface_gives_the_same_predictions(serve, program, tmp_path):
@@ -230,6 +265,7 @@ def test_every_interface_gives_the_same_predictions(serve, program, tmp_path):
     routed.save(tmp_path / "saved.json")
     cheap, rows = routed.classifiers["a"], [*FRESH[:150], *POOL[:10]]
     direct = [cheap(text=text).toDict() for text in rows]
+    counted = cheap.monitor.rows
     assert {each["answered_by"] for each in direct} == {"local", "model"}
 
     def same(predictions):
@@ -239,6 +275,7 @@ def test_every_interface_gives_the_same_predictions(serve, program, tmp_path):
     assert same(asyncio.run(cheap.apredict_many(rows)))
     export, create = cheap.export(), client.chat.completions.create
     assert same(export.known(text) or export.read(create(**export.request(text)), text=text) for text in rows)
+    assert cheap.monitor.rows == 3 * counted
     openai_batch.submit(cheap, rows, tmp_path / "job", client=client)
     finish(server, server.batches[0])
     collected = openai_batch.collect(tmp_path / "job", client=client, lm=lm)

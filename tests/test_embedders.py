@@ -13,7 +13,7 @@ import pytest
 from batch_server import batch_server, finish
 from conftest import model_flags
 from server import Handler
-from world import LABELS, rows, scorer
+from world import LABELS, gold_of, rows, scorer
 
 from labelwright import Budget, Classifier, Router, load
 from labelwright.errors import DataError, EmbedderError, ModelError
@@ -137,6 +137,13 @@ def test_a_hosted_embedder_on_the_command_line(hosted, cli, tours):
     assert cli("compile", tours, "--test-rows", 0, *flags)[0] == 0 and server.embedded
     assert "Weighted F1 1.000" in cli("evaluate", "classifier.json", tours, *flags)[1]
     assert "--embedder" in cli("evaluate", "classifier.json", tours, *model_flags(server))[2]
+
+
+def test_a_file_with_two_kinds_of_embedder(server, program, tmp_path):
+    server.script = lambda seen: gold_of(seen.row) if "Examples:" in seen.text and gold_of(seen.row) else "boat"
+    shown = CodebookSearch(steps=["nearest"]).compile(program, trainset=rows())
+    Calibrate(embedder=dspy.Embedder(meanings)).compile(shown, trainset=TRAIN).save(tmp_path / "saved.json")
+    assert len(load(tmp_path / "saved.json", embedder=dspy.Embedder(meanings)).stages(server.lm().model).embedders) == 2
 
 
 def test_a_function_as_the_embedder(server, program, tmp_path):

@@ -4,6 +4,7 @@ import re
 import runpy
 import shlex
 import sys
+from pathlib import Path
 
 import dspy
 import pytest
@@ -11,7 +12,7 @@ from batch_server import BatchHandler
 from conftest import ROOT, blocks, model_flags
 from fastapi.testclient import TestClient
 from server import Error
-from world import World
+from world import World, rows
 
 STUDIES = sorted(set(ROOT.glob("examples/*.py")) - {ROOT / "examples/study.py", ROOT / "examples/service.py"})
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -56,6 +57,7 @@ def test_the_service(openai_on_loopback, program, tmp_path, monkeypatch):
 def test_documented_code_runs(page, openai_on_loopback, tours, cli):
     """Each page goes on from the README's example. Ray's lines run in test_integrations, which has a cluster."""
     names = {}
+    Path("backlog.csv").write_text("\n".join(["description", *(row.text for row in rows(80, start=100))]))
     for block in dict.fromkeys(blocks(PAGES[0], "python") + blocks(page, "python")):
         if "import ray" not in block:
             exec(block, names)

@@ -149,6 +149,19 @@ def test_a_released_files_threshold_holds_until_it_lapses(server):
     assert is_closed(again, "its precision")
 
 
+def test_repeated_rows_vouch_only_once(server, program):
+    server.script = scorer()
+    with pytest.warns(CompileWarning, match="these 12 rows cannot vouch"):
+        Calibrate(precision=0.9, label_shares=EVEN, embedder=None).compile(program, trainset=opaque_rows(3) * 20)
+
+
+def test_a_compile_under_another_name_of_the_model_keeps_both(gated, server):
+    snapshot = server.lm("openai/gpt-4o-mini-2024-07-18")
+    with dspy.context(lm=snapshot):
+        rewritten = APE(depth=1).compile(gated.same_model(snapshot.model), trainset=TRAIN)
+    assert share_to_review(rewritten) == share_to_review(rewritten, lm=snapshot) < 0.5
+
+
 def test_without_a_precision_nothing_is_gated(server):
     compiled = Calibrate(embedder=None).compile(Classifier(LABELS), trainset=TRAIN)
     with pytest.warns(CalibrationWarning, match="not applied"):

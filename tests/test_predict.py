@@ -156,9 +156,15 @@ def test_reasoning_is_written_beside_the_users_own(predict, server):
 
 def test_a_repeated_option_is_refused(predict, server):
     write("food")
-    for repeated in (["--text", "id", "--text=text"], ["-o", "a.csv", "--out", "b.csv"]):
+    for repeated in (["--encoding", "utf-8", "--encoding=cp1252"], ["-o", "a.csv", "--out", "b.csv"]):
         code, _, errors = predict(*repeated)
         assert code == 2 and "takes one value" in errors and server.calls == 0
+
+
+def test_more_text_columns_than_the_classifier_reads_are_refused(predict, server):
+    write("food")
+    code, _, errors = predict("--text", "id", "--text=text")
+    assert code == 1 and "one text column for each" in errors and server.calls == 0
 
 
 def test_cells_and_headings_come_through(predict):

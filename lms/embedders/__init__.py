@@ -33,7 +33,8 @@ def pinned(kind: str, model: str, revision: str | None, given: EmbedderLike = No
     if kind == NGrams.kind:
         return NGrams(int(model))
     offered = embedder_for(given)
-    if offered and offered.model != model:
+    # A file may use a dspy.Embedder in one section and a model from the hub in another.
+    if offered and offered.model != model and (offered.kind == DspyEmbedder.kind) == (kind == DspyEmbedder.kind):
         raise EmbedderError(f"this classifier was compiled with the embedder {model}, not {offered.model}")
     if kind != DspyEmbedder.kind:
         return {each.kind: each for each in (OnnxEmbedder, SentenceEmbedder)}[kind](model, revision).load()

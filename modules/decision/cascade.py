@@ -38,6 +38,7 @@ class Cascade:
         agreement: The share of rows on which the whole cascade was certified to agree with the teacher.
         local_share: The share of the certificate's rows that it answered locally.
         precision, review_below: As in `Calibration`, for the whole cascade.
+        unvouched: With a precision, the labels that had no rows, and so always need review.
         remembered: By `row_key`.
     """
 
@@ -51,6 +52,7 @@ class Cascade:
     local_share: float
     precision: float | None
     review_below: float | None
+    unvouched: tuple[str, ...]
     remembered: Mapping[str, Remembered]
 
     @property

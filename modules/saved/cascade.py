@@ -30,6 +30,7 @@ class CascadeSection(Section):
     review_below: FiniteFloat | None
     temperature: Annotated[FiniteFloat, Field(gt=0)]
     labels: list[str]
+    unvouched: list[str]
     least_margins: list[FiniteFloat]
     scorers: list[LocalSection]
     familiarity: list[FamiliaritySection]
@@ -44,6 +45,7 @@ class CascadeSection(Section):
         section = cls(
             **{name: getattr(cascade, name) for name in _PLAIN},
             labels=list(cascade.labels),
+            unvouched=list(cascade.unvouched),
             least_margins=cascade.least_margins.tolist(),
             scorers=[LocalSection.of(each) for each in cascade.scorers],
             familiarity=[
@@ -72,6 +74,7 @@ class CascadeSection(Section):
         return Cascade(
             **{name: getattr(self, name) for name in _PLAIN},
             labels=tuple(self.labels),
+            unvouched=tuple(self.unvouched),
             scorers=tuple(each.restored("cascade.scorers", len(self.labels), embedder) for each in self.scorers),
             familiarity=tuple(
                 Familiarity(each.embedder.embedder(embedder), each.centres.array("cascade", None, None), each.least)

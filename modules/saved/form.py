@@ -43,6 +43,7 @@ class Contents:
 class _Label(Section):
     name: str
     definition: str
+    parent: str | None = None
 
 
 class _TokenUse(Section):
@@ -80,6 +81,11 @@ class _File(Section):
 
 def state_of(contents: Contents) -> dict[str, Any]:
     book = contents.codebook
+    labels = [
+        {"name": name, "definition": meaning} for name, meaning in zip(book.labels, book.definitions, strict=True)
+    ]
+    for label, parent in zip(labels, book.parents, strict=False):
+        label["parent"] = parent
     return {
         "format": CLASSIFIER,
         "version": VERSION,
@@ -88,7 +94,7 @@ def state_of(contents: Contents) -> dict[str, Any]:
         "inputs": list(book.inputs.names),
         "instructions": contents.instructions,
         # A list keeps its order through tools that sort an object's keys.
-        "labels": [{"name": n, "definition": d} for n, d in zip(book.labels, book.definitions, strict=True)],
+        "labels": labels,
         "rules": list(book.rules),
         "examples": contents.examples,
         **{name: getattr(book, name) for name in SWITCHES},
@@ -108,12 +114,14 @@ def contents_of(state: Any, embedder: EmbedderLike = None) -> Contents:
     file = parsed(_File, upgraded({name: value for name, value in state.items() if name != "metadata"}))
     if unknown := file.settings.keys() - GENERATION_SETTINGS:
         raise SavedFileError(f"damaged at settings: {some(sorted(unknown))} cannot be set from a file")
+    has_parents = any(label.parent for label in file.labels)
     try:
         codebook = Codebook(
             labels=tuple(label.name for label in file.labels),
             definitions=tuple(label.definition for label in file.labels),
             rules=tuple(file.rules),
             inputs=Inputs.named(file.inputs),
+            parents=tuple(label.parent or label.name for label in file.labels) if has_parents else (),
             **{name: getattr(file, name) for name in SWITCHES},
         )
     except DataError as error:

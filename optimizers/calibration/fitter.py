@@ -105,7 +105,7 @@ class Fitter:
         trained = train_head(evidence, gold, self._log_shares(), score, floor=run.board.score(run.seed) or 0)
         classifier = run.setup.student.build(candidate.states).predictors()[place]
         calibration = Calibration(
-            model=run.setup.student.lms[place].model,
+            model=classifier.compiled_for,
             prompt=classifier.current_prompt().fingerprint,
             settings=answer_settings(classifier.config),
             labels=self._labels,

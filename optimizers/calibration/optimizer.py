@@ -13,7 +13,7 @@ from ...lms.embedders import DEFAULT_MODEL, EmbedderLike, embedder_for
 from ...modules.classifier import Classifier
 from ...modules.decision.gate import check_precision
 from ...modules.programs import clone
-from ...tasks.splits import spread_over_labels
+from ...tasks.splits import input_key, spread_over_labels
 from ..search.optimizer import Optimizer
 from ..search.setup import Setup
 from ..search.student import Student
@@ -59,12 +59,14 @@ class HeadOptimizer(Optimizer):
         classifier.precision = self.precision or classifier.precision
 
     def rows_to_ask(self, student: Student, rows: range) -> Sequence[int]:
-        gold, rng = [student.reader.gold[row] for row in rows], random.Random(self.seed)
-        if self.asked_per_label:
-            return [rows[place] for place in spread_over_labels(gold, 0, rng, self.asked_per_label)]
-        has_precision = any(each.precision for each in student.classifiers.values())
-        most = _ASKED_FOR_A_PRECISION if has_precision else _ASKED
-        return [rows[place] for place in spread_over_labels(gold, most, rng, _ASKED_A_LABEL)]
+        """A repeated row is one piece of evidence, however often it stands."""
+        distinct = sorted(
+            {(input_key(student.rows[row]), student.reader.gold[row]): row for row in rows[::-1]}.values()
+        )
+        most = _ASKED_FOR_A_PRECISION if any(each.precision for each in student.classifiers.values()) else _ASKED
+        limits = (0, self.asked_per_label) if self.asked_per_label else (most, _ASKED_A_LABEL)
+        gold = [student.reader.gold[row] for row in distinct]
+        return [distinct[place] for place in spread_over_labels(gold, limits[0], random.Random(self.seed), limits[1])]
 
     def other_cost(self, setup: Setup) -> Tally:
         embedder, sizes = embedder_for(self.embedder), setup.sizes

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from ...fitting.arrays import Codes, Flags, Floats, Vectors, as_saved
+from ...fitting.arrays import Codes, Floats, Vectors, as_saved
 from ...fitting.certificate import NEVER, Guesses
 from ...fitting.diversity import centres_of
 from ...fitting.thresholds import review_threshold
@@ -14,7 +14,8 @@ from ...modules.decision.cascade import Cascade
 from ...modules.decision.monitor import CHECKED_SHARE
 from ...modules.evaluation import Evaluation
 from ...modules.evidence.familiarity import Familiarity
-from ...tasks.metrics import Scores, shares_of
+from ...modules.questions.codebook import Codebook
+from ...tasks.metrics import Scores, is_right, shares_of
 from ..search.distillation import Point
 from ..search.report import RowBill
 from .lessons import Texts
@@ -58,18 +59,24 @@ class Labelled:
     def weighted_f1(self, cascade: Cascade) -> float:
         return Scores(self.teacher.gold, self.answers(cascade)[0], self.teacher.label_shares).weighted_f1
 
-    def review_threshold(
-        self, cascade: Cascade, precision: float, label_shares: Mapping[str, float] | None, catch_all: str | None
-    ) -> float | None:
-        """One threshold for the whole cascade. The teacher's own was found for all rows, not for the hard ones."""
-        gold, (labels, confidence) = self.teacher.gold, self.answers(cascade)
-        if label_shares is None and set(cascade.labels) - {catch_all, *gold}:
-            return None
-        confidence[[label is None or label == catch_all or label not in gold for label in labels]] = -1
-        is_right: Flags = np.equal(np.array(labels, dtype=object), gold)
-        codes: Codes = np.array([cascade.labels.index(label) for label in gold])
-        shares = None if label_shares is None else shares_of(cascade.labels, label_shares)
-        return review_threshold(confidence, is_right, codes, shares, precision)
+
+def joint_threshold(
+    codebook: Codebook,
+    gold: Sequence[str],
+    labels: Sequence[str | None],
+    confidence: Floats,
+    label_shares: Mapping[str, float] | None,
+    precision: float,
+) -> float | None:
+    """One review threshold for a whole cascade. The teacher's own was found for all rows, not for the hard ones."""
+    present = set(gold)
+    if label_shares is None and set(codebook.labels) - {codebook.catch_all, *present}:
+        return None
+    may_pass = [label in present and label != codebook.catch_all for label in labels]
+    rightness = np.array(list(map(is_right, gold, labels)))
+    codes = np.array([codebook.labels.index(label) for label in gold])
+    shares = None if label_shares is None else shares_of(codebook.labels, label_shares)
+    return review_threshold(np.where(may_pass, confidence, -1.0), rightness, codes, shares, precision)
 
 
 @dataclass(frozen=True)

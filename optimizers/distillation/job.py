@@ -18,6 +18,7 @@ from ...lms.ledger import Ledger
 from ...lms.tracked import endpoint_behind, require_lm
 from ...modules.classifier import Classifier
 from ...modules.decision.cascade import Cascade
+from ...modules.decision.gate import why_closed
 from ...modules.evaluation import Evaluation
 from ...modules.evidence.local import LocalScores
 from ...modules.token_use import TokenUse
@@ -25,7 +26,7 @@ from ...tasks.labels import fold
 from ...tasks.splits import spread_over_labels
 from ..search.distillation import Distillation
 from ..search.production import bill_of, embedding_bill
-from .assembly import Labelled, Outlook, familiarity, vectors_by
+from .assembly import Labelled, Outlook, familiarity, joint_threshold, vectors_by
 from .lessons import Taught, Texts, teach
 from .teacher import Teacher, Unlabelled
 
@@ -87,7 +88,8 @@ class Job:
         set_aside = min(int(_SAMPLE_PART * most + 1e-6), int(_SAMPLE_PART * usual_asked(settings.agreement) + 1e-6))
         self._rows, self._sample = rows, rows[:set_aside]
         unseen = {fold(each.row.text) for each in self._sample}
-        self._pool = list({each.key: each for each in rows[set_aside:] if fold(each.row.text) not in unseen}.values())
+        teaching = (each for each in rows[set_aside:] if not each.is_labelled and not each.is_held_out)
+        self._pool = list({each.key: each for each in teaching if fold(each.row.text) not in unseen}.values())
         self._pool = self._pool[:_POOL_ROWS]
         self._unseen = unseen
         self.was_short_of_money = False
@@ -101,17 +103,25 @@ class Job:
             raise Refusal(f"the teacher's calibration is not applied: {self._stages.lapse}")
         if self._classifier.precision and not self._labelled:
             raise Refusal("the wanted precision could not be vouched for without labelled rows")
+        if why := why_closed(self._classifier.precision, self._stages.calibration):
+            raise Refusal(f"the teacher cannot vouch for its precision: {why}")
         if min(len(self._rows), self._settings.max_asked) < needed or len(self._pool) < rows_needed(agreement):
-            distinct = len({each.key for each in self._rows})
+            distinct = len({each.key for each in self._rows if not each.is_labelled and not each.is_held_out})
             raise Refusal(
-                f"certifying an agreement of {agreement:g} takes at least {needed:,} different unlabelled rows, and "
-                f"{usual_asked(agreement):,} to do it well; it may use {min(distinct, self._settings.max_asked):,}"
+                f"certifying an agreement of {agreement:g} takes at least {needed:,} different unlabelled rows besides "
+                f"the labelled ones, and {usual_asked(agreement):,} to do it well; it may use "
+                f"{min(distinct, self._settings.max_asked):,}"
             )
 
     def run(self, evaluation: Evaluation | None) -> tuple[Cascade, Distillation]:
         """`evaluation` has the teacher's out-of-fold answers to labelled rows."""
+        if self._classifier.precision:  # the best that a student could do is to be right every time
+            self._review_threshold(evaluation, evaluation.gold if evaluation else [], None)
         self._fit_sample_to_budget()
-        pool, (labelled, targets) = self._embed([each.row.text for each in self._pool]), self._gold(evaluation)
+        pool, taught_gold = self._embed([each.row.text for each in self._pool]), self._gold(evaluation)
+        labelled = self._embed([text for text, _ in taught_gold])
+        labels = self._classifier.labels
+        targets = np.eye(len(labels))[np.array([labels.index(label) for _, label in taught_gold], dtype=int)]
         self._ledger.phase = "teach"
         settings = self._settings
         taught = teach(
@@ -125,11 +135,12 @@ class Job:
         cascade, guesses, teachers = self._certified(student, taught, pool)
         scored = None
         if evaluation:
-            places = np.arange(len(evaluation.rows))
-            scores = taught.out_of_fold[len(taught.asked) + places]
-            own = cascade.guesses(scores, vectors_by(cascade, labelled.take(places)))
-            scored = Labelled(evaluation, own, cascade.probabilities(scores).max(1))
-        cascade = self._with_precision(cascade, scored)
+            out_of_fold = zip((text for text, _ in taught_gold), taught.out_of_fold[len(taught.asked) :], strict=True)
+            scored = self._on_labelled(cascade, evaluation, {fold(text): scores for text, scores in out_of_fold})
+        if scored and cascade.precision:
+            threshold = self._review_threshold(evaluation, *scored.answers(cascade))
+            unvouched = tuple(label for label in labels if label not in scored.teacher.gold)
+            cascade = replace(cascade, review_below=threshold, unvouched=unvouched)
         asking = bill_of(self._teacher.bills or [self._row_cost])
         embedders = {each.pin: each for each in (*cascade.embedders, *self._stages.embedders)}.values()
         outlook = Outlook(guesses, teachers, scored, asking, embedding_bill(embedders, self._row_bytes))
@@ -157,18 +168,22 @@ class Job:
         # An embedder can tell its width only from a text.
         return Texts([embedder(texts or ["."], self._ledger)[: len(texts)] for embedder in self._settings.embedders])
 
-    def _gold(self, evaluation: Evaluation | None) -> tuple[Texts, Floats]:
-        """The labelled rows that teach, beginning with those of the evaluation."""
-        inputs, labels = self._classifier.codebook.inputs, self._classifier.labels
-        first = list(zip(evaluation.rows, evaluation.gold, strict=True)) if evaluation else []
-        pairs = [(inputs.read(row).text, label) for row, label in first]
-        known = {fold(text) for text, _ in pairs} | self._unseen
-        others = {fold(text): (text, row.label) for row in self._labelled if (text := inputs.read(row).text)}
-        more = [pair for key, pair in others.items() if key not in known]
-        chosen = spread_over_labels([label for _, label in more], _LABELLED_ROWS, random.Random(self._settings.seed))
-        pairs += [more[place] for place in chosen]
-        codes = np.array([labels.index(label) for _, label in pairs], dtype=int)
-        return self._embed([text for text, _ in pairs]), np.eye(len(labels))[codes]
+    def _gold(self, evaluation: Evaluation | None) -> list[tuple[str, str]]:
+        """The labelled texts that teach, with their labels: each once, and none that is in the sample."""
+        inputs = self._classifier.codebook.inputs
+        pairs = {fold(text): (text, row.label) for row in self._labelled if (text := inputs.read(row).text)}
+        distinct = [pair for key, pair in pairs.items() if key not in self._unseen]
+        scored = {fold(inputs.read(row).text) for row in evaluation.rows} if evaluation else set()
+        rng = random.Random(self._settings.seed)
+        chosen = set(spread_over_labels([label for _, label in distinct], _LABELLED_ROWS, rng))
+        return [pair for place, pair in enumerate(distinct) if place in chosen or fold(pair[0]) in scored]
+
+    def _on_labelled(self, cascade: Cascade, evaluation: Evaluation, out_of_fold: Mapping[str, Floats]) -> Labelled:
+        """`out_of_fold` has the scores of the texts that taught the student."""
+        texts = [self._classifier.codebook.inputs.read(row).text for row in evaluation.rows]
+        by = vectors_by(cascade, self._embed(texts))
+        scores = np.array([out_of_fold.get(fold(t), own) for t, own in zip(texts, cascade.scores(by), strict=True)])
+        return Labelled(evaluation, cascade.guesses(scores, by), cascade.probabilities(scores).max(1))
 
     def _student(self, taught: Taught, pool: Texts) -> Cascade:
         """A cascade that answers nothing locally yet."""
@@ -186,6 +201,7 @@ class Job:
             local_share=0.0,
             precision=self._classifier.precision,
             review_below=None,
+            unvouched=(),
             remembered={},
         )
 
@@ -204,22 +220,26 @@ class Job:
             np.concatenate([guesses.labels, learnt.labels]), np.concatenate([guesses.margins, learnt.margins])
         )
         their_labels = self._teacher.labels([self._pool[place] for place in taught.asked])
-        margins = sparing_labels(margins, both, np.concatenate([teachers, their_labels]))
+        margins = sparing_labels(margins, both, np.concatenate([teachers, their_labels]), len(teachers))
         if (share := float(guesses.are_local(margins).mean())) < _LEAST_LOCAL_SHARE:
             raise self._too_little(share, " and keep every label's recall" if share < share_before else "")
-        cascade = replace(student, least_margins=margins, local_share=share, remembered=self._teacher.remembered)
+        held_out = {each.key for each in sample if each.is_held_out}
+        remembered = {key: answer for key, answer in self._teacher.remembered.items() if key not in held_out}
+        cascade = replace(student, least_margins=margins, local_share=share, remembered=remembered)
         return cascade, guesses, teachers
 
-    def _with_precision(self, cascade: Cascade, scored: Labelled | None) -> Cascade:
-        if not (precision := cascade.precision):
-            return cascade
-        catch_all = self._classifier.codebook.catch_all
-        shares = self._settings.label_shares
-        threshold = scored.review_threshold(cascade, precision, shares, catch_all) if scored else None
-        if threshold is None:
-            hint = "" if shares else "; give label_shares"
-            raise Refusal(f"the labelled rows cannot vouch for a precision of {precision:g} with local answers{hint}")
-        return replace(cascade, review_below=threshold)
+    def _review_threshold(
+        self, evaluation: Evaluation | None, labels: Sequence[str | None], confidence: Floats | None
+    ) -> float:
+        """For these answers to the labelled rows. Raises Refusal if there is none."""
+        book, precision, shares = self._classifier.codebook, self._classifier.precision, self._settings.label_shares
+        confidence = np.ones(len(labels)) if confidence is None else confidence
+        if evaluation and precision:
+            threshold = joint_threshold(book, evaluation.gold, labels, confidence, shares, precision)
+            if threshold is not None:
+                return threshold
+        hint = "" if shares else "; give label_shares"
+        raise Refusal(f"the labelled rows cannot vouch for a precision of {precision} with local answers{hint}")
 
     def _too_little(self, share: float, besides: str = "") -> Refusal:
         promise = f"agree with its teacher on {self._settings.agreement:.1%}"

@@ -20,16 +20,15 @@ def random_selection(
     program: Classifier | Router,
     rows: Iterable[RowLike],
     labelled: Sequence[dspy.Example],
+    held_out: Sequence[dspy.Example],
     max_asked: int,
     rng: random.Random,
 ) -> dict[Classifier, list[Unlabelled]]:
-    """By classifier, in random order. Left out are rows that cannot be read, and those with a labelled row's text."""
+    """By classifier, in random order. Rows that cannot be read are left out."""
     kept: dict[Classifier, list[Unlabelled]] = {each: [] for each in program.groups().values()}
-    seen, most, taken = dict.fromkeys(kept, 0), max(_ROWS_KEPT, 2 * max_asked), set()
-    for row in labelled:
-        with suppress(RowError):
-            taken.add(fold(program.route(row.get("group")).codebook.inputs.read(row).text))
-    for number, given in enumerate(inputs_of(rows), 1):
+    seen, most = dict.fromkeys(kept, 0), max(_ROWS_KEPT, 2 * max_asked)
+    labelled_texts, held_out_texts = _texts(program, labelled), _texts(program, held_out)
+    for number, given in enumerate(inputs_of(program, rows), 1):
         try:
             classifier = program.route(given.get("group"))
             classifier.codebook.inputs.check(given)
@@ -38,13 +37,21 @@ def random_selection(
             raise DataError(f"unlabelled row {number}: {error}") from None
         except RowError:
             continue
-        if taken and fold(read.text) in taken:
-            continue
+        text = fold(read.text)
+        each = Unlabelled(given, read, text in labelled_texts, text in held_out_texts)
         seen[classifier] += 1
         if len(kept[classifier]) < most:
-            kept[classifier].append(Unlabelled(given, read))
+            kept[classifier].append(each)
         elif (place := rng.randrange(seen[classifier])) < most:
-            kept[classifier][place] = Unlabelled(given, read)
+            kept[classifier][place] = each
     for own in kept.values():
         rng.shuffle(own)
     return kept
+
+
+def _texts(program: Classifier | Router, rows: Sequence[dspy.Example]) -> set[str]:
+    texts = set()
+    for row in rows:
+        with suppress(RowError):
+            texts.add(fold(program.route(row.get("group")).codebook.inputs.read(row).text))
+    return texts

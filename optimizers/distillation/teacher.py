@@ -28,8 +28,13 @@ _SOFTNESS = 0.5
 
 @dataclass(frozen=True)
 class Unlabelled:
+    """A row whose text is also a labelled or a held-out row's counts in the sample, as it will in traffic, but does
+    not teach."""
+
     given: Mapping[str, Any]
     row: Row
+    is_labelled: bool
+    is_held_out: bool
 
     @property
     def key(self) -> str:

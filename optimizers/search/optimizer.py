@@ -21,10 +21,11 @@ from ...lms.ledger import Ledger
 from ...lms.progress import progress_bar
 from ...lms.threads import DEFAULT_THREADS
 from ...lms.tracked import require_lm
-from ...modules.bulk import BulkPredictions
 from ...modules.classifier import Classifier
+from ...modules.frames import as_examples
 from ...modules.programs import LabelReader, clone, ledger_context
 from ...modules.router import Router
+from ...modules.shipped import Shipped
 from ...tasks.splits import numbered
 from .allowance import Allowance
 from .candidate import Candidate
@@ -134,6 +135,7 @@ class Optimizer(Teleprompter, ABC):
         `teacher` is accepted for DSPy's sake and not used.
         """
         setups, budget = self._setups(student, trainset, valset), with_defaults(self.budget)
+        testset = as_examples(student, testset, self.label_field)
         testing = self._testing_cost(setups, len(testset), 0.5, TYPICAL)
         self._check_budget(budget, list(setups.values()), testing)
         if testset:
@@ -161,7 +163,7 @@ class Optimizer(Teleprompter, ABC):
         return self._run(self._setup(student, trainset, [], self.label_shares), ledger, Allowance(ledger, 1, Tally()))
 
     def _keep(self, program: dspy.Module, name: str) -> None:
-        if self.run_dir and isinstance(program, BulkPredictions):
+        if self.run_dir and isinstance(program, Shipped):
             program.save(Path(self.run_dir, name))  # type: ignore[attr-defined]
 
     def _test(self, student: dspy.Module, compiled: dspy.Module, rows: Rows, ledger: Ledger) -> dspy.Module:
@@ -194,7 +196,7 @@ class Optimizer(Teleprompter, ABC):
 
     def _setups(self, student: Any, trainset: Rows, valset: Rows | None) -> dict[str, Setup]:
         """One for each group of a router; otherwise a single one under the name ""."""
-        trainset, valset = list(trainset), list(valset or [])
+        trainset, valset = (as_examples(check_student(student), each, self.label_field) for each in (trainset, valset))
         if not isinstance(student, Router):
             return {"": self._setup(student, trainset, valset, self.label_shares)}
         train, val = rows_by_group(student, trainset), rows_by_group(student, valset)
@@ -206,11 +208,14 @@ class Optimizer(Teleprompter, ABC):
         }
 
     def _setup(self, program: dspy.Module, trainset: Rows, valset: Rows, label_shares: Any) -> Setup:
-        gold = LabelReader(check_student(program), [*trainset, *valset], self.label_field).gold[: len(trainset)]
+        gold = LabelReader(program, [*trainset, *valset], self.label_field).gold[: len(trainset)]
         if not trainset:
             raise DataError("there are no rows to train on")
         trainset, valset, notices = self.divide(numbered(trainset), numbered(valset), gold)
         student = Student(self.prepare(program), [*trainset, *valset], self.label_field)
+        pairs = zip(program.predictors(), student.predictors, strict=True)
+        if any(getattr(given, "cascade", None) and not prepared.cascade for given, prepared in pairs):
+            notices = [*notices, "the distilled student is dropped, so every row goes to the model; distill again"]
         prompt_model = self.prompt_model or dspy.settings.lm or student.lms[0]
         sizes = Sizes(student, require_lm(prompt_model))
         max_chars = self.max_chars or default_length_limit(sizes.seed_bytes, sizes.labels)
@@ -279,7 +284,9 @@ class Optimizer(Teleprompter, ABC):
             if run.best.states[place] == run.seed.states[place]:
                 own = compiled.predictors()[place]
                 own.calibration, own.cascade = given.calibration, given.cascade
-            elif given.calibration or given.cascade:
+            elif given.cascade:
+                run.warn("the prompt has changed, so its student is dropped; calibrate and distill the result again")
+            elif given.calibration:
                 run.warn("the prompt has changed, so its calibration has lapsed; run Calibrate on the result")
         if isinstance(compiled, Classifier):
             compiled.token_use = token_use(run, compiled)

@@ -42,4 +42,4 @@ def token_use(run: Run, compiled: Classifier) -> TokenUse | None:
         return None
     prompt, rows = compiled.current_prompt(), list(answers)[-_MEASURED_ROWS:]
     sizes = [question_bytes(prompt, student.rows[row], is_blind=True) for row in rows]
-    return TokenUse.measured(student.lms[0].model, prompt, sizes, [answers[row].bill for row in rows])
+    return TokenUse.measured(compiled.compiled_for or "", prompt, sizes, [answers[row].bill for row in rows])

@@ -10,8 +10,7 @@ from ...lms.embedders import Embedder
 from ...lms.tracked import require_lm
 from ...modules.classifier import Classifier
 from ...modules.programs import LabelReader, clone
-from ...tasks.inputs import lettered
-from ...tasks.schema import clipped
+from ...tasks.schema import clipped, lettered
 from .candidate import PredictorState
 
 _SHOWN_CHARS = 700
@@ -81,9 +80,10 @@ class Student:
             state.calibration,
         )
         classifier.cascade = None
-        names = {classifier.compiled_for or model, *classifier.same_models}
-        classifier.compiled_for = model
-        classifier.same_models = tuple(sorted(names - {model})) if model in names else ()
+        if model not in classifier.same_models or classifier.compiled_for is None:
+            if model != (classifier.compiled_for or model):
+                classifier.same_models = ()
+            classifier.compiled_for = model
         classifier.demos = classifier.demos + [self.demo(row, state.examples.clip) for row in state.examples.rows]
 
     def demo(self, row: int, clip: int | None) -> dspy.Example:
