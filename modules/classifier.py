@@ -13,7 +13,7 @@ from ..lms.calls import Call
 from ..lms.dspy_private import open_trace
 from ..lms.embedders import EmbedderLike
 from ..lms.tracked import TrackedLM, call_to, endpoint_behind, require_lm
-from ..tasks.labels import as_text, check_labels, fold, label_entries, some, tidy_label
+from ..tasks.labels import as_text, check_labels, fold, label_entries, short_list, tidy_label
 from ..tasks.schema import Inputs
 from .decision.calibration import Calibration
 from .decision.cascade import Cascade
@@ -175,7 +175,7 @@ class Classifier(Shipped, dspy.Predict):
             return labelled
         spellings = {fold(label): label for label in self.codebook.labels}
         if gone := sorted({label for _, label in labelled if fold(label) not in spellings}):
-            raise DataError(f"the examples have labels that the classifier lacks: {some(gone)}")
+            raise DataError(f"the examples have labels that the classifier lacks: {short_list(gone)}")
         return [(demo, spellings[fold(label)]) for demo, label in labelled]
 
     def current_prompt(self, signature: Any = None, demos: Any = None) -> Prompt:
@@ -293,7 +293,7 @@ class Classifier(Shipped, dspy.Predict):
         """Become the saved classifier. It keeps its LM, and is left as it was on an error."""
         contents = contents_of(state)
         if differing := sorted(set(contents.codebook.labels) ^ set(self.labels)):
-            raise SavedFileError(f"saved for other labels; these are on one side only: {some(differing)}")
+            raise SavedFileError(f"saved for other labels; these are on one side only: {short_list(differing)}")
         return self._become(contents)
 
     def _become(self, contents: Contents) -> Self:

@@ -15,7 +15,7 @@ from ..lms.cost import Cost
 from ..lms.ledger import Ledger
 from ..lms.progress import progress_bar
 from ..lms.threads import DEFAULT_THREADS
-from ..tasks.labels import some
+from ..tasks.labels import short_list
 from ..tasks.metrics import Scores, row_weights, shares_of
 from ..tasks.splits import row_number
 from .frames import as_examples
@@ -149,4 +149,4 @@ def gain_between(before: Evaluation, after: Evaluation) -> Gain:
 
 
 def describe_failures(failed: Mapping[int, str], lead: str = "left out for getting no answer") -> str:
-    return f"{lead}: {some((f'row {n} ({why})' for n, why in sorted(failed.items())), 5)}"
+    return f"{lead}: {short_list((f'row {n} ({why})' for n, why in sorted(failed.items())), 5)}"

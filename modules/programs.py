@@ -11,7 +11,7 @@ import dspy
 from ..errors import DataError, RowError
 from ..lms.ledger import Ledger
 from ..lms.tracked import TrackedLM, require_lm
-from ..tasks.labels import fold, some, tidy_label
+from ..tasks.labels import fold, short_list, tidy_label
 from ..tasks.splits import input_names, row_number
 from .evidence.answers import AnswerReader
 
@@ -101,7 +101,7 @@ class LabelReader:
             self.gold.append(names.setdefault(fold(label), label))
         self.labels = list(names.values())
         if offered and (lacking := self.labels[len(offered) :]):
-            raise DataError(f"the rows have labels that the program does not offer: {some(lacking)}")
+            raise DataError(f"the rows have labels that the program does not offer: {short_list(lacking)}")
         if hasattr(program, "classifiers") and hasattr(program, "route"):
             self._check_groups(program, rows)
         self._reader = AnswerReader(self.labels)
@@ -123,7 +123,7 @@ def _only_label_field(program: dspy.Module, row: dspy.Example) -> str:
     outputs = {name for predictor in program.predictors() for name in predictor.signature.output_fields}
     shared = [name for name in targets if name in outputs and name != "reasoning"] or targets
     if "label" not in shared and len(shared) != 1:
-        raise DataError(f"name the output that holds the label with label_field=; the rows have: {some(targets)}")
+        raise DataError(f"name the output that holds the label with label_field=; the rows have: {short_list(targets)}")
     return "label" if "label" in shared else str(shared[0])
 
 

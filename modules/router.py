@@ -7,7 +7,7 @@ from typing import Any, Self
 import dspy
 
 from ..errors import DataError, RowError, SavedFileError
-from ..tasks.labels import fold, some, tidy_label
+from ..tasks.labels import fold, short_list, tidy_label
 from .classifier import Classifier
 from .saved import files
 from .shipped import Shipped
@@ -21,12 +21,12 @@ class Router(Shipped, dspy.Module):
         self.classifiers = {tidy_label(name): classifier for name, classifier in classifiers.items()}
         self._names = {fold(name): name for name in self.classifiers}
         if not classifiers or len(self._names) < len(classifiers):
-            raise DataError(f"a router needs one or more groups, all different; got {some(classifiers)}")
+            raise DataError(f"a router needs one or more groups, all different; got {short_list(classifiers)}")
 
     def route(self, group: Any) -> Classifier:
         name = self._names.get(fold(tidy_label(group)))
         if name is None:
-            raise RowError(f"unknown group {group!r}; the groups are {some(self.classifiers)}")
+            raise RowError(f"unknown group {group!r}; the groups are {short_list(self.classifiers)}")
         return self.classifiers[name]
 
     def groups(self) -> dict[str, Classifier]:
@@ -62,5 +62,5 @@ class Router(Shipped, dspy.Module):
         with files.reading(path) as state:
             groups = files.groups_in(state)
             if differing := sorted(groups.keys() ^ self.classifiers.keys()):
-                raise SavedFileError(f"saved for other groups; these are on one side only: {some(differing)}")
+                raise SavedFileError(f"saved for other groups; these are on one side only: {short_list(differing)}")
             self.load_state({f"classifiers['{name}']": each for name, each in groups.items()})

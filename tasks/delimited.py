@@ -8,7 +8,7 @@ from typing import Any
 
 from ..errors import DataError
 from .headers import HEADER_WITHIN, column_names, find_column, find_header, width
-from .labels import some
+from .labels import short_list
 from .sources import Reader, Row, Source
 
 _SEPARATORS = ",;\t|"
@@ -52,7 +52,7 @@ class Delimited(Reader):
             yield number, dict(zip_longest(names, record[: len(names)]))
         if spilled:
             self.problems = [
-                f"a text may be cut short, with the rest in columns that have no name: row {some(spilled)}"
+                f"a text may be cut short, with the rest in columns that have no name: row {short_list(spilled)}"
             ]
 
     @property
@@ -114,7 +114,7 @@ class Delimited(Reader):
                 "looks like another cell or row. Remove the mark, or save the file as CSV or xlsx."
             )
         if merged:
-            self.problems = [f"quotation marks join several lines into one text: row {some(merged)}"]
+            self.problems = [f"quotation marks join several lines into one text: row {short_list(merged)}"]
 
     def _merged_rows(self) -> list[int]:
         """The rows in which quotation marks hold together lines or cells that would be whole rows without them."""

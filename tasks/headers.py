@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from ..errors import DataError
-from .labels import as_text, fold, some
+from .labels import as_text, fold, short_list
 from .sources import Source
 
 HEADER_WITHIN = 100
@@ -16,7 +16,7 @@ def find_column(name: str, columns: Sequence[str], source: str) -> str:
     """The column that `name` means, whatever its case or spacing."""
     matches = [column for column in columns if column == name] or [c for c in columns if fold(c) == fold(name)]
     if not matches:
-        raise DataError(f"{source} has no column {name!r}. Its columns are: {some(map(repr, columns), 30)}")
+        raise DataError(f"{source} has no column {name!r}. Its columns are: {short_list(map(repr, columns), 30)}")
     if len(matches) > 1:
         raise DataError(f"{source} has {len(matches)} columns named {name!r}; rename all but one")
     return matches[0]
@@ -57,12 +57,13 @@ def find_header(
     if found[index] == 1 and (above := _header_above(around, index)) is not None:
         raise DataError(
             f"{source.path} has no column {min(wanted - set(map(fold, names[above])))!r}. Its columns are: "
-            f"{some(map(repr, _names(around[above])), 30)}. If row {index + 1} is the header, remove the rows above it."
+            f"{short_list(map(repr, _names(around[above])), 30)}. "
+            f"If row {index + 1} is the header, remove the rows above it."
         )
     if not found[index] and not any(names[:index]) and _is_data(around, index):
         raise DataError(
             f"{source.path} has no column {source.wanted[0]!r}, and its header seems to be missing: row {index + 1} is "
-            f"{some((repr(name[:40]) for name in names[index]), 30)}. Add --no-header and give the columns by "
+            f"{short_list((repr(name[:40]) for name in names[index]), 30)}. Add --no-header and give the columns by "
             "position, such as --text 2 (in Python, header=False, text=2)."
         )
     for name in source.wanted:

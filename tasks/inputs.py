@@ -6,7 +6,7 @@ from typing import Any
 
 from ..errors import DataError
 from .headers import find_column
-from .labels import as_text, fold, some
+from .labels import as_text, fold, short_list
 from .schema import Inputs, lettered
 
 
@@ -39,7 +39,7 @@ class InputColumns:
         """The same columns as the inputs of a classifier: by name if they have its names, or else in order."""
         columns = list(self.texts.values())
         if len(columns) != len(inputs):
-            raise DataError(f"this classifier reads {some(inputs)}; give one text column for each, in that order")
+            raise DataError(f"this classifier reads {short_list(inputs)}; give one text column for each, in that order")
         by_name = {fold(column): column for column in columns}
         if by_name.keys() == set(map(fold, inputs)):
             columns = [by_name[fold(name)] for name in inputs]

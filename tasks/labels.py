@@ -88,7 +88,7 @@ def check_labels(labels: Iterable[Any]) -> tuple[str, ...]:
     return names
 
 
-def some(items: Iterable[Any], most: int = 10) -> str:
+def short_list(items: Iterable[Any], most: int = 10) -> str:
     """A list for a message, cut short if it is long."""
     shown = [str(item) for item in items]
     return ", ".join(shown[:most]) + (f" and {len(shown) - most:,} more" if len(shown) > most else "")

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..errors import DataError
-from .labels import fold, some, tidy_label
+from .labels import fold, short_list, tidy_label
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -38,9 +38,9 @@ def row_weights(gold: Sequence[str], label_shares: Mapping[str, float] | None) -
     shares = {fold(tidy_label(label)): share for label, share in label_shares.items()}
     counts = Counter(gold)
     if missing := [label for label in counts if fold(label) not in shares]:
-        raise DataError(f"label_shares has no share for: {some(missing)}")
+        raise DataError(f"label_shares has no share for: {short_list(missing)}")
     if not all(isinstance(share, int | float) and 0 <= share < math.inf for share in shares.values()):
-        raise DataError(f"label_shares must be numbers of 0 or more, got {some(label_shares.values())}")
+        raise DataError(f"label_shares must be numbers of 0 or more, got {short_list(label_shares.values())}")
     each = {label: shares[fold(label)] / count for label, count in counts.items()}
     weights = np.array([each[label] for label in gold])
     if not weights.sum():

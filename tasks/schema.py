@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from ..errors import DataError, InputError, RowError
-from .labels import MAX_TEXT_CHARS, as_text, some
+from .labels import MAX_TEXT_CHARS, as_text, short_list
 
 _CHOICE_INPUTS = ("passage", "options")
 _RESERVED = {*_CHOICE_INPUTS, "group", "label", "labels", "reasoning", "lm", "demos", "signature", "config", "self"}
@@ -63,7 +63,7 @@ class Inputs:
         if not listed or len(set(listed)) < len(listed) or not all(isinstance(n, str) and n.strip() for n in listed):
             raise DataError(f"inputs must be one or more different names, got {list(listed)}")
         if taken := sorted(_RESERVED.intersection(listed)):
-            raise DataError(f"an input cannot be named {some(taken)}; rename it")
+            raise DataError(f"an input cannot be named {short_list(taken)}; rename it")
         return cls(listed)
 
     @property
@@ -77,9 +77,11 @@ class Inputs:
     def check(self, given: Mapping[str, Any]) -> None:
         """Refuse an input that would not reach the model. A row's `group` only routes it."""
         if unknown := [name for name in given if name not in self._known and name != "group"]:
-            raise InputError(f"this classifier has no input {some(map(repr, unknown))}; it reads {some(self.names)}")
+            raise InputError(
+                f"this classifier has no input {short_list(map(repr, unknown))}; it reads {short_list(self.names)}"
+            )
         if not self._is_single and (missing := [name for name in self.names if name not in given]):
-            raise InputError(f'the row lacks the input {some(map(repr, missing))}; pass "" if it is blank')
+            raise InputError(f'the row lacks the input {short_list(map(repr, missing))}; pass "" if it is blank')
 
     def read(self, given: Mapping[str, Any]) -> Row:
         """Raises RowError for a row that cannot be classified."""
@@ -102,7 +104,7 @@ class Inputs:
     def _several(self, given: Mapping[str, Any]) -> Row:
         texts = {name: text for name in self.names if (text := as_text(given.get(name))).strip()}
         if not texts:
-            raise RowError(f"there is no text to classify in {some(self.names)}")
+            raise RowError(f"there is no text to classify in {short_list(self.names)}")
         _check_length(sum(map(len, texts.values())))
         return Row("\n".join(f"{name}: {quote(text)}" for name, text in texts.items()), "\n".join(texts.values()))
 

@@ -12,7 +12,7 @@ import dspy
 from ..errors import DataError
 from .annotations import joined_labels, labels_in
 from .inputs import InputColumns
-from .labels import MAX_TEXT_CHARS, as_text, check_labels, fold, label_entries, some, tidy_label
+from .labels import MAX_TEXT_CHARS, as_text, check_labels, fold, label_entries, short_list, tidy_label
 from .splits import input_key, input_names, label_shares, split_per_label
 from .tables import Row, Table, find_column
 from .taxonomy import Taxonomy
@@ -153,7 +153,7 @@ def _read(
         examples.append(example)
     if not examples:
         raise DataError(f"{source} has no row with both a text and a label")
-    return examples, [f"left out for {why}: row {some(numbers)}" for why, numbers in left_out.items()]
+    return examples, [f"left out for {why}: row {short_list(numbers)}" for why, numbers in left_out.items()]
 
 
 def _task(source: str, examples: list[dspy.Example], problems: list[str], given_labels: Any) -> Task:
@@ -178,7 +178,7 @@ def _spell_as_listed(examples: list[dspy.Example], labels: Sequence[str], source
     unlisted = {example.label: example._row for example in reversed(examples) if fold(example.label) not in listed}
     if unlisted:
         named = [f"{label!r} in row {row}" for label, row in sorted(unlisted.items())]
-        raise DataError(f"{source} has labels that are not among those given: {some(named)}")
+        raise DataError(f"{source} has labels that are not among those given: {short_list(named)}")
     for example in examples:
         example.label = listed[fold(example.label)]
 
@@ -195,7 +195,7 @@ def _refuse_lists(examples: list[dspy.Example], source: str) -> None:
     for first_rows in by_group.values():
         if joined := [f"{name!r} in row {first_rows[name]}" for name in joined_labels(first_rows)]:
             raise DataError(
-                f"{source}: the label cells look like lists ({some(joined, 3)}), and a row must have one label. "
+                f"{source}: the label cells look like lists ({short_list(joined, 3)}), and a row must have one label. "
                 "If such a cell is a single label, write it without the separator."
             )
 
@@ -206,7 +206,7 @@ def _read_row(cells: dict[str, Any], columns: InputColumns, label: str) -> tuple
     is_option = columns.options and isinstance(cells.get(label), str)
     names = [tidy_label(cells[label])] if is_option else labels_in(cells.get(label))
     if len(names) > 1:
-        raise DataError(f"a row must have one label, got {some(names)}")
+        raise DataError(f"a row must have one label, got {short_list(names)}")
     name = names[0] if names else ""
     if (length := sum(len(each) for each in inputs.values() if isinstance(each, str))) > MAX_TEXT_CHARS:
         raise DataError(f"the text has {length:,} characters and the limit is {MAX_TEXT_CHARS:,}")
@@ -214,7 +214,9 @@ def _read_row(cells: dict[str, Any], columns: InputColumns, label: str) -> tuple
         letters = [key for key in options if fold(key) == fold(name)]
         letters = letters or [key for key, option in options.items() if fold(option) == fold(name)]
         if not letters:
-            raise DataError(f"the label {name!r} is neither the letter nor the text of an option ({some(options)})")
+            raise DataError(
+                f"the label {name!r} is neither the letter nor the text of an option ({short_list(options)})"
+            )
         name = letters[0]
     return inputs, name
 
@@ -232,7 +234,7 @@ def _near_twins(labels: set[str]) -> list[str]:
     """A closing full stop may be a slip, or all that tells two labels apart, so they are not merged."""
     spelled = {fold(label): label for label in sorted(labels)}
     twins = [f"{label!r} and {spelled[key + '.']!r}" for key, label in spelled.items() if key + "." in spelled]
-    return [f"labels differ only by a full stop (both are kept): {some(twins)}"] if twins else []
+    return [f"labels differ only by a full stop (both are kept): {short_list(twins)}"] if twins else []
 
 
 def _conflicts(examples: list[dspy.Example]) -> list[str]:
@@ -244,4 +246,4 @@ def _conflicts(examples: list[dspy.Example]) -> list[str]:
         for rows in twins.values()
         if len({row.label for row in rows}) > 1
     ]
-    return [f"one text has different labels (all are kept): {some(clashes)}"] if clashes else []
+    return [f"one text has different labels (all are kept): {short_list(clashes)}"] if clashes else []

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 
 from ..errors import DataError
-from .labels import as_text, check_labels, fold, some, tidy_label
+from .labels import as_text, check_labels, fold, short_list, tidy_label
 from .tables import Table
 
 _NAMES = ("name", "label", "category", "class", "intent")
@@ -27,12 +27,14 @@ def read_labels(path: str | os.PathLike[str], *, encoding: str = "utf-8", sheet:
     name = _one_of(_NAMES, table.columns, path)
     description, parent = _one_of(_DESCRIPTIONS, table.columns, path), _one_of(_PARENTS, table.columns, path)
     if not description and (others := [column for column in table.columns if column not in (name, parent)]):
-        raise DataError(f"{path} has no column 'description'. Rename one of {some(map(repr, others))}, or remove them.")
+        raise DataError(
+            f"{path} has no column 'description'. Rename one of {short_list(map(repr, others))}, or remove them."
+        )
     entries: dict[str, tuple[str, str, str]] = {}
     spellings: dict[str, str] = {}
     for number, cells in table:
         label, meaning, above = (tidy_label(cells.get(column or "")) for column in (name, description, parent))
-        if not label:
+        if not label.strip("`"):  # a chat's code fence, pasted along with the table
             raise DataError(f"{path}, row {number}: there is no label name")
         if fold(label) == fold(as_text(name)) and fold(meaning) == fold(description or ""):
             continue  # the header again, as in files that were joined
@@ -55,5 +57,7 @@ def _table(path: str | os.PathLike[str], encoding: str, sheet: str | None) -> Ta
 def _one_of(usual: Sequence[str], columns: Sequence[str], path: str | os.PathLike[str]) -> str | None:
     found = [column for column in columns if fold(column) in usual]
     if len(found) > 1:
-        raise DataError(f"{path}: {some(map(repr, found))} could each be the {usual[0]}; rename or remove all but one")
+        raise DataError(
+            f"{path}: {short_list(map(repr, found))} could each be the {usual[0]}; rename or remove all but one"
+        )
     return next(iter(found), None)

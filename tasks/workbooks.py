@@ -8,7 +8,7 @@ from typing import Any
 
 from ..errors import DataError
 from .headers import HEADER_WITHIN, column_names, find_column, find_header, width
-from .labels import as_text, fold, some
+from .labels import as_text, fold, short_list
 from .sources import Reader, Row, Source
 
 # How xlsx stores a control character, such as the carriage return of a Windows line end.
@@ -85,7 +85,9 @@ class Workbook(Reader):
         if (name := self.source.sheet) is not None:
             sheets = [sheet for sheet in sheets if fold(sheet.title) == fold(name)]
             if not sheets:
-                raise DataError(f"{self.source.path} has no sheet {name!r}. Its sheets are: {some(self.sheets, 30)}")
+                raise DataError(
+                    f"{self.source.path} has no sheet {name!r}. Its sheets are: {short_list(self.sheets, 30)}"
+                )
         fitting: list[tuple[str, int]] = []
         errors = []
         for sheet in sheets:
@@ -103,7 +105,7 @@ class Workbook(Reader):
             raise errors[0] if errors else DataError(f"{self.source.path} has no rows")
         if others := [repr(title) for title, _ in fitting[1:]]:
             self.problems = [
-                f"only the sheet {fitting[0][0]!r} is read, and not {some(others)}; choose with --sheet (sheet=)"
+                f"only the sheet {fitting[0][0]!r} is read, and not {short_list(others)}; choose with --sheet (sheet=)"
             ]
         return fitting[0]
 

@@ -71,6 +71,7 @@ def test_a_taxonomy_in_a_workbook_under_a_title(tmp_path):
         ("name,about\na,x\nb,y", "no column 'description'. Rename one of 'about'"),
         ("name,category\na,x\nb,y", "could each be the name"),
         ("name,description\na,x\nA,y", "row 3: 'A' is listed twice"),
+        ("```csv\nname,description\na,x\nb,y\n```", "row 5: there is no label name"),
         ("name,description\na,x\n,y", "row 3: there is no label name"),
     ],
 )

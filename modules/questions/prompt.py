@@ -11,7 +11,7 @@ from ...lms.asking import row_request
 from ...lms.embedders import Embedded, Embedder
 from ...lms.endpoint import Endpoint
 from ...lms.journal import digest
-from ...tasks.labels import some
+from ...tasks.labels import short_list
 from ...tasks.schema import Row, quote
 from .codebook import Codebook
 from .nearest import Nearest
@@ -106,7 +106,9 @@ class Prompt:
 
     def _letters(self, options: Mapping[str, str]) -> tuple[str, ...]:
         if len(options) < 2 or options.keys() - set(self.codebook.labels):
-            raise RowError(f"a row needs 2 or more options named {some(self.codebook.labels)}; got {some(options)}")
+            raise RowError(
+                f"a row needs 2 or more options named {short_list(self.codebook.labels)}; got {short_list(options)}"
+            )
         return tuple(options)
 
     def lists_labels_in_schema(self, endpoint: Endpoint) -> bool:

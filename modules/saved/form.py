@@ -7,7 +7,7 @@ from pydantic import Field, FiniteFloat
 
 from ...errors import DataError, SavedFileError
 from ...lms.embedders import EmbedderLike
-from ...tasks.labels import some
+from ...tasks.labels import short_list
 from ...tasks.schema import Inputs
 from ..decision.calibration import Calibration
 from ..decision.cascade import Cascade
@@ -113,7 +113,7 @@ def contents_of(state: Any, embedder: EmbedderLike = None) -> Contents:
     # DSPy adds "metadata" when it writes the file.
     file = parsed(_File, upgraded({name: value for name, value in state.items() if name != "metadata"}))
     if unknown := file.settings.keys() - GENERATION_SETTINGS:
-        raise SavedFileError(f"damaged at settings: {some(sorted(unknown))} cannot be set from a file")
+        raise SavedFileError(f"damaged at settings: {short_list(sorted(unknown))} cannot be set from a file")
     has_parents = any(label.parent for label in file.labels)
     try:
         codebook = Codebook(

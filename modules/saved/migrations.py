@@ -7,7 +7,7 @@ from pydantic import Field, FiniteFloat
 
 from ...errors import SavedFileError
 from ...fitting.head import MODEL, Head
-from ...tasks.labels import some
+from ...tasks.labels import short_list
 from ..decision.calibration import Calibration
 from ..decision.gate import UNRECORDED
 from ..evidence.reading import PROBABILITIES
@@ -42,7 +42,7 @@ def upgraded(state: dict[str, Any]) -> dict[str, Any]:
 
 def _calibration(old: _OldCalibration, labels: list[str], settings: dict[str, Any]) -> Calibration:
     if names := {other for weights in old.mix.values() for other in weights} - old.mix.keys():
-        raise SavedFileError(f"damaged at calibration.mix: there is no entry for {some(sorted(names))}")
+        raise SavedFileError(f"damaged at calibration.mix: there is no entry for {short_list(sorted(names))}")
     mix = [[old.mix.get(label, {}).get(other, 0.0) for label in labels] for other in labels] if old.mix else None
     head = Head(
         weights={MODEL: 1 / old.temperature},

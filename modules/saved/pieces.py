@@ -11,7 +11,7 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from ...errors import RowError, SavedFileError
 from ...lms.embedders import Embedder, EmbedderLike, pinned
-from ...tasks.labels import some
+from ...tasks.labels import short_list
 from ...tasks.schema import Inputs
 
 Count = Annotated[int, Field(ge=1)]
@@ -36,7 +36,7 @@ def parsed(kind: type[Kind], value: Any, *place: str) -> Kind:
 
 def check_known(place: str, named: Iterable[Any], labels: Iterable[str]) -> None:
     if gone := sorted(set(map(str, named)) - set(labels)):
-        raise SavedFileError(f"damaged at {place}: {some(map(repr, gone))} is not among the labels")
+        raise SavedFileError(f"damaged at {place}: {short_list(map(repr, gone))} is not among the labels")
 
 
 def check_examples(place: str, examples: list[Example], inputs: Inputs, labels: Iterable[str]) -> None:

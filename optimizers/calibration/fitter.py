@@ -16,7 +16,7 @@ from ...modules.decision.calibration import Calibration, evidence_of
 from ...modules.decision.gate import UNRECORDED, is_unsure
 from ...modules.evidence.reading import PROBABILITIES, VOTE, Reading
 from ...modules.questions.settings import answer_settings
-from ...tasks.labels import some
+from ...tasks.labels import short_list
 from ...tasks.metrics import shares_of
 from ..search.candidate import Answer, Candidate
 from ..search.run import Run
@@ -174,7 +174,7 @@ class Fitter:
         )
         if self._traffic() is not None:
             return lead
-        lacking = f" ({some(self._lacking_rows())} has none)" if self._lacking_rows() else ""
+        lacking = f" ({short_list(self._lacking_rows())} has none)" if self._lacking_rows() else ""
         return f"{lead} Without label_shares it must hold for any traffic, and each label needs that many{lacking}."
 
 
