@@ -20,18 +20,31 @@ from labelwright.optimizers import Calibrate, Distill
 
 TEST_ROWS = {"trec": 300, "bank16": 300, "banking77": 1000, "sst5": 300}
 UNLABELLED_ROWS = 2000
+STRONG = "sentence-transformers/all-mpnet-base-v2"
 
 
 def unlabelled(each):
     return random.Random(0).sample(each.spare, UNLABELLED_ROWS)
 
 
-def taught_by(each):
-    return Calibrate(num_threads=THREADS).compile(each.seed_program, trainset=each.train)
+def like_the_unlabelled(each):
+    """Other rows of the training file. The certificate is about such rows, and a test file may differ from them."""
+    seen = {row.text for row in unlabelled(each)}
+    others = [row for row in each.spare if row.text not in seen]
+    return random.Random(0).sample(others, len(each.test))
+
+
+def agreement_on(rows, teacher, cheap):
+    answers = (evaluate(program, rows, num_threads=THREADS).predicted for program in (teacher, cheap))
+    return float(np.mean(np.equal(*answers)))
+
+
+def taught_by(each, **options):
+    return Calibrate(num_threads=THREADS, **options).compile(each.seed_program, trainset=each.train)
 
 
 def distilled(each, **options):
-    teacher, rows = taught_by(each), [row.text for row in unlabelled(each)]
+    teacher, rows = taught_by(each, **options), [row.text for row in unlabelled(each)]
     cheap = Distill(num_threads=THREADS, **options).compile(teacher, trainset=each.train, unlabelled=rows)
     found, cost = cheap.report.distillation, cheap.report.cost
     row = {"refusal": found.refusal, "calls": cost.calls, "list_usd": cost.list_usd}
@@ -44,6 +57,7 @@ def distilled(each, **options):
         "first 300": evaluate(cheap, each.test[:300], num_threads=THREADS).weighted_f1,
         "teachers_f1": alone.weighted_f1,
         "agreement": float(np.mean(np.equal(result.predicted, alone.predicted))),
+        "agreement_on_like_rows": agreement_on(like_the_unlabelled(each), teacher, cheap),
         "sent": float(np.mean([each.answered_by == "model" for each in result.predictions])),
         "tokens_a_row": result.cost.input_tokens / len(each.test),
         "worst_change_in_recall": float(recall.min()),
@@ -79,6 +93,8 @@ if __name__ == "__main__":
     for name in options.sets:
         each = sample(options.data, name, test_rows=TEST_ROWS[name], probabilities=True)
         ours = results.once(f"{name} Distill", lambda each=each: distilled(each))
+        if name == "banking77":
+            results.once(f"{name} Distill, stronger embedder", lambda each=each: distilled(each, embedder=STRONG))
         for other in ("bargain", "tracer"):
             if (python := getattr(options, other)) and not ours["refusal"]:
                 results.once(f"{name} {other}", lambda o=other, p=python, e=each, n=ours["calls"]: peer(o, p, e, n))

@@ -10,7 +10,7 @@ import dspy
 import numpy as np
 import torch
 from common import THREADS, model_results, models, parser, sample
-from distill import taught_by, unlabelled
+from distill import STRONG, taught_by, unlabelled
 from sentence_transformers import SentenceTransformer
 
 from labelwright import evaluate
@@ -20,7 +20,7 @@ from labelwright.lms.embedders import NGrams, OnnxEmbedder
 from labelwright.tasks.metrics import Scores
 
 SCORED_ROWS, AGREEMENT = 600, 0.95
-SMALL, STRONG = "sentence-transformers/all-MiniLM-L6-v2", "sentence-transformers/all-mpnet-base-v2"
+SMALL = "sentence-transformers/all-MiniLM-L6-v2"
 
 
 class Lesson:
