@@ -117,6 +117,27 @@ print(sorted(os.listdir(sys.argv[1])) == before, journal.recall("key"))
     assert "belongs to the process that opened it" in refusal and after == "True None"
 
 
+@pytest.mark.parametrize("models", [0, 1, 2])
+def test_a_child_loads_its_own_embedders(models):
+    code = """
+import os, sys
+from labelwright.lms.embedders import hub
+
+class Counting(hub.SentenceEmbedder):
+    def _open(self):
+        return os.getpid()
+
+sys.unraisablehook = lambda each: print(each.exc_value)
+for number in range(int(sys.argv[1])):
+    Counting(str(number))._weights()
+if os.fork() == 0:
+    print(Counting("0")._weights() == os.getpid())
+    sys.exit()
+os.wait()
+"""
+    assert python(code, models).splitlines() == ["True"]
+
+
 def test_a_reset_runs_in_the_child_only():
     state = ["the parent's"]
     in_forked_child(state.clear)

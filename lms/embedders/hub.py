@@ -24,7 +24,7 @@ _loading = threading.Lock()
 @in_forked_child
 def _forget_models() -> None:
     global _loading
-    abandon(*_loaded.values())
+    abandon(list(_loaded.values()))
     _loaded.clear()
     _loading = threading.Lock()
 
