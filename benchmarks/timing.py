@@ -199,6 +199,7 @@ def local_answers():
     from sklearn.linear_model import LogisticRegression
 
     server, (program, rows) = Remote(is_always_right=True), data(7000, 6)
+    random.Random(0).shuffle(rows)
     texts, labels = [row.text for row in rows], [row.label for row in rows]
     program.set_lm(server.lm)
     done = []
