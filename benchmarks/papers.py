@@ -9,27 +9,28 @@ import dspy
 from common import THREADS, compiled_row, model_results, models, parser, sample, side_by_side
 from stored import CACHE
 
-from labelwright import Classifier, load
-from labelwright.optimizers import AMPO, APE, APEOPRO, OPRO, ProTeGi
-from labelwright.tasks.public import load_public
+from labelwright import load
+from labelwright.optimizers import APE, APEOPRO, OPRO, ProTeGi
 
 METHODS = {
     "APE": partial(APE, breadth=4, selector="full"),
     "OPRO": partial(OPRO, breadth=4, selector="full"),
     "APE-OPRO": partial(APEOPRO, breadth=4, selector="full"),
     "ProTeGi": partial(ProTeGi, breadth=4, selector="halving"),
-    "AMPO": AMPO,
 }
+PUBLISHED = {"APE": APE, "OPRO": OPRO, "APE-OPRO": APEOPRO, "ProTeGi": ProTeGi}
 KEPT = CACHE / "papers"
 """Programs and candidates stay out of the repository, since a prompt may echo the data."""
 
 
-def compile_(name, method, program, train, valset=None):
+def compile_(name, method, program, train):
     task_model, prompt_model = models(f"{name} {method}")
     program.set_lm(task_model)
-    optimizer = METHODS[method.split()[0]](prompt_model=prompt_model, num_threads=THREADS, depth=3)
-    estimate = optimizer.estimate(program, trainset=train, valset=valset)
-    compiled = optimizer.compile(program, trainset=train, valset=valset)
+    kind = method.split()[0]
+    build = partial(PUBLISHED[kind].as_published, breadth=4) if method.endswith("as published") else METHODS[kind]
+    optimizer = build(prompt_model=prompt_model, num_threads=THREADS, depth=3)
+    estimate = optimizer.estimate(program, trainset=train)
+    compiled = optimizer.compile(program, trainset=train)
     KEPT.mkdir(parents=True, exist_ok=True)
     compiled.save(KEPT / f"{name} {method}.json")
     kept = {"candidates": compiled.report.candidate_rows, "notes": compiled.report.note_rows}
@@ -38,23 +39,13 @@ def compile_(name, method, program, train, valset=None):
 
 
 def run(data, name, method):
-    style = method.split()[1] if method.startswith("APE ") else "hyphen"
+    style = next((word for word in method.split() if word in ("number", "letter")), "hyphen")
     each = sample(data, name, chain_of_thought=method == "chain of thought", label_style=style)
     if method.split()[0] not in METHODS:
         each.seed_program.set_lm(models()[0])
         return compiled_row(each.seed_program, each.test)
     compiled, extra = compile_(name, method, each.seed_program, each.train)
     return compiled_row(compiled, each.test) | extra
-
-
-def medmcqa(data, method):
-    benchmark = load_public("medmcqa", data / "medmcqa")
-    program, test = Classifier(benchmark.labels, benchmark.instructions), benchmark.test[:100]
-    if method == "seed":
-        program.set_lm(models()[0])
-        return compiled_row(program, test)
-    compiled, extra = compile_("medmcqa", method, program, benchmark.train, benchmark.val)
-    return compiled_row(compiled, test) | extra
 
 
 def score_saved(data):
@@ -78,6 +69,6 @@ if __name__ == "__main__":
     results.once("end to end", partial(end_to_end, options.data))
     runs = ["seed", "chain of thought", *METHODS]
     jobs = {f"{name} {run_}": partial(run, options.data, name, run_) for name in ("trec", "bank16") for run_ in runs}
-    jobs |= {f"trec APE {style}": partial(run, options.data, "trec", f"APE {style}") for style in ("number", "letter")}
-    jobs |= {f"medmcqa {method}": partial(medmcqa, options.data, method) for method in ("seed", "AMPO")}
+    published = [f"{method} as published" for method in (*PUBLISHED, "APE number", "APE letter")]
+    jobs |= {f"trec {method}": partial(run, options.data, "trec", method) for method in published}
     side_by_side(results, {key: jobs[key] for key in options.only or jobs})

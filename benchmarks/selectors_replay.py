@@ -16,7 +16,7 @@ from labelwright.tasks.metrics import Scores
 from labelwright.tasks.splits import stratified_order
 
 SETS = ("trec", "bank16")
-RUNS = ("APE", "APE-OPRO", "ProTeGi", "APE number", "AMPO")
+RUNS = ("APE", "APE-OPRO", "ProTeGi", "APE number as published", "OPRO")
 CANDIDATES, ROWS, BREADTH, BEAM, ROUNDS = 30, 210, 10, 3, 400
 
 

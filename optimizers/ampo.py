@@ -2,6 +2,7 @@
 
 import random
 import re
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from typing import Any, ClassVar
 
@@ -9,6 +10,7 @@ import dspy
 
 from ..errors import check_count
 from ..tasks.splits import stratified_order
+from .branches import Branched
 from .search.candidate import Candidate
 from .search.estimate import Work
 from .search.optimizer import Rows
@@ -17,6 +19,7 @@ from .search.run import Run
 from .search.setup import Setup
 
 _SAMPLE = 5
+_LOOKED_AT = 4 * _SAMPLE
 _MEANINGFUL_VALIDATION = 30
 _IMPORTANCE = re.compile(
     r"[(\[*]*\s*(?:importance|score)(?: score)?[*\s]*[:=]?[*\s]*(\d+(?:\.\d+)?)(?:\s*/\s*10)?[)\]*]*", re.IGNORECASE
@@ -32,21 +35,37 @@ class Induce(dspy.Signature):
 
 
 class Analyze(dspy.Signature):
-    """A classifier followed the instruction above and got this case wrong.
-    In one or two sentences, give the cause: what did it overlook or misread?"""
+    """A classifier followed the instruction above and got those cases wrong. Look at what they have in common.
+    Say what the instruction leaves out that would have led to the right labels. Give each cause one short line."""
 
     instruction: str = dspy.InputField()
     failure: str = dspy.InputField()
-    cause: str = dspy.OutputField(desc="the cause")
+    cause: str = dspy.OutputField(desc="the causes")
 
 
 class Summarize(dspy.Signature):
-    """Merge these causes of a classifier's mistakes into at most three general patterns.
+    """A classifier that follows the instruction above makes mistakes for these causes.
+    Merge causes that are alike into general patterns of a few words each, as many as are wanted.
     Rate the importance of each from 1 to 10, higher if it explains more mistakes.
     Write one pattern a line, in the form: pattern (importance: 7)"""
 
+    instruction: str = dspy.InputField()
     causes: str = dspy.InputField()
+    patterns_wanted: str = dspy.InputField()
     patterns: str = dspy.OutputField(desc="the patterns")
+
+
+class Edit(dspy.Signature):
+    """Write one sentence of at most 30 words that would have led the classifier to the right labels for those cases.
+    Describe what such inputs have in common, and what the right answer to them is. Do not quote them."""
+
+    instruction: str = dspy.InputField()
+    branches: str = dspy.InputField()
+    labels: str = dspy.InputField()
+    pattern_of_failure: str = dspy.InputField()
+    cases: str = dspy.InputField()
+    form_of_the_sentence: str = dspy.InputField()
+    edit: str = dspy.OutputField(desc="the sentence")
 
 
 class Revise(dspy.Signature):
@@ -71,18 +90,19 @@ class AMPO(Rewriter):
         patterns: How many of the most important patterns get a revision each round.
         patience: Pre-pruning: stop after this many scored rounds in a row without a better validation score.
         induce: Whether to induce a first instruction from 5 rows. By default, if the student has none of its own.
-        analyzer, summarizer, revisor: DSPy modules with the fields of `Analyze`, `Summarize` and `Revise`.
+        analyzer, summarizer, revisor: DSPy modules with the fields of `Analyze`, `Summarize` and `Revise`. With a
+            `revisor`, or with `follow_paper`, the whole instruction is rewritten. Otherwise it gets one edit a round.
         summarize, deepen, branch, rank_patterns: Each is one of the paper's ablations when False.
     """
 
-    least_work = Work(passes=2, proposals=_SAMPLE + 2, proposal_input=500, proposal_output=150)
+    least_work = Work(passes=2, proposals=3, proposal_input=800, proposal_output=150)
     published: ClassVar[dict[str, Any]] = {"metric": "accuracy", "patience": 1}
 
     def __init__(
         self,
         *,
         patterns: int = 1,
-        patience: int = 2,
+        patience: int = 3,
         induce: bool | None = None,
         analyzer: dspy.Module | None = None,
         summarizer: dspy.Module | None = None,
@@ -99,7 +119,7 @@ class AMPO(Rewriter):
         self.induce = induce
         self.analyzer = analyzer or dspy.Predict(Analyze)
         self.summarizer = summarizer or dspy.Predict(Summarize)
-        self.revisor = revisor or dspy.Predict(Revise)
+        self.revisor = revisor or (dspy.Predict(Revise) if self.follow_paper else None)
         self.summarize, self.deepen, self.branch, self.rank_patterns = summarize, deepen, branch, rank_patterns
 
     def divide(self, trainset: Rows, valset: Rows, labels: Sequence[str]) -> tuple[Rows, Rows, list[str]]:
@@ -115,24 +135,18 @@ class AMPO(Rewriter):
         return [trainset[i] for i in order[size:]], [trainset[i] for i in order[:size]], [] if is_enough else [warning]
 
     def search(self, run: Run) -> None:
-        current, stalled = self._first(run), 0
+        current, stalled, tries = self._first(run), 0, Counter[object]()
         for _ in run.rounds(self.depth):
-            failures = run.mistakes(current, _SAMPLE)
+            failures = run.mistakes(current, _SAMPLE) if self.follow_paper else _alike(run, current, tries)
             if not failures:
                 run.stop("no_errors")
                 return
-            requests = [
-                {
-                    "instruction": run.text(current),
-                    "labels": run.labels,
-                    "pattern_of_failure": pattern,
-                    "ways_to_change_it": self._steps(),
-                    "length": run.length_limit,
-                }
-                for pattern in self._patterns(run, current, failures)
-            ]
-            replies = run.ask(self.revisor, requests, 0.0, not_echoing=self._steps())
-            revisions = run.children([current] * len(requests), replies, "revision")
+            patterns = self._patterns(run, current, failures)
+            if self.revisor:
+                texts = self._rewritten(run, current, patterns, self.revisor)
+            else:
+                texts = self._edited(run, current, patterns, failures)
+            revisions = run.children([current] * len(texts), texts, "revision")
             run.board.play(revisions)
             winner = run.board.ranked([current, *revisions])[0]
             stalled = stalled + bool(revisions) if winner is current else 0
@@ -152,14 +166,16 @@ class AMPO(Rewriter):
         return next(iter(run.board.ranked(induced)), run.seed)
 
     def _patterns(self, run: Run, current: Candidate, failures: list[int]) -> list[str]:
-        requests = [{"instruction": run.text(current), "failure": run.describe(current, [row])} for row in failures]
-        causes = [" ".join(cause.split()) for cause in run.ask(self.analyzer, requests, 1.0) if cause]
+        shown = {"instruction": run.text(current), "failure": run.describe(current, failures)}
+        lines = run.ask(self.analyzer, [shown], 1.0)[0].splitlines()
+        causes = [cause for line in lines if (cause := " ".join(line.lstrip("-* ").split()))]
         for cause in causes:
             run.note("cause", cause, current)
-        listed = "\n".join(f"- {cause}" for cause in causes)
-        rated = (
-            read_patterns(run.ask(self.summarizer, [{"causes": listed}], 0.0)[0]) if causes and self.summarize else []
-        )
+        listed, rated = "\n".join(f"- {cause}" for cause in causes), []
+        if causes and self.summarize:
+            wanted = f"A few, and at least {self.patterns + 1}."
+            shown = {"instruction": run.text(current), "causes": listed, "patterns_wanted": wanted}
+            rated = read_patterns(run.ask(self.summarizer, [shown], 0.0)[0])
         if not rated:
             return [listed] if causes else []
         for pattern, importance in rated:
@@ -167,6 +183,25 @@ class AMPO(Rewriter):
         if not self.rank_patterns:
             run.rng.shuffle(rated)
         return [pattern for pattern, _ in rated[: self.patterns]]
+
+    def _edited(self, run: Run, current: Candidate, patterns: list[str], failures: list[int]) -> list[str]:
+        """A small model can write one sentence. Asked for a whole instruction, it writes its directions into it."""
+        tree, forms = Branched.read(run.text(current)), []
+        if self.branch:
+            forms.append("For a new branch: If ..., then ...")
+        if self.deepen and tree.branches:
+            forms.append('To deepen a branch that is about these same inputs: "Branch", its number, and its new text.')
+        form = "\n".join(forms)
+        shown = {"instruction": tree.trunk, "branches": tree.numbered, "labels": run.labels}
+        shown |= {"cases": run.describe(current, failures), "form_of_the_sentence": form}
+        requests = [shown | {"pattern_of_failure": pattern} for pattern in patterns]
+        replies = run.ask(dspy.Predict(Edit), requests, 0.0, not_echoing=f"{form}\n{Edit.instructions}")
+        return [str(tree.edited(reply, may_add=self.branch, may_deepen=self.deepen)) for reply in replies if reply]
+
+    def _rewritten(self, run: Run, current: Candidate, patterns: list[str], revisor: dspy.Module) -> list[str]:
+        shown = {"instruction": run.text(current), "labels": run.labels, "length": run.length_limit}
+        requests = [shown | {"pattern_of_failure": each, "ways_to_change_it": self._steps()} for each in patterns]
+        return run.ask(revisor, requests, 0.0, not_echoing=self._steps())
 
     def _steps(self) -> str:
         steps = []
@@ -182,12 +217,24 @@ class AMPO(Rewriter):
         return "\n".join(f"- {step}" for step in steps)
 
     def work(self, setup: Setup) -> tuple[Work, Work]:
-        sizes, calls = setup.sizes, _SAMPLE + 1 + self.patterns
+        sizes, calls = setup.sizes, 2 + self.patterns
         share = setup.choosing_share
         longest = min(setup.max_chars or 6000, 4 * setup.reply_tokens)
         passes = (2 + self.depth * self.patterns) * share + self.depth * (1 - share)
-        asked = 700 + min(sizes.row_bytes, 700) + (sizes.label_bytes + longest) / 2
+        asked = 700 + _SAMPLE * (min(sizes.row_bytes, 700) + 100) + (sizes.label_bytes + longest) / 2
         return Work(2 * share, calls, 0, 300, 40), Work(passes, 1 + self.depth * calls, longest / 2, asked, longest / 3)
+
+
+def _alike(run: Run, current: Candidate, tries: Counter[object]) -> list[int]:
+    """Failures that one branch could mend: those of the label that is missed most, and has been tried least."""
+    by_label = defaultdict(list)
+    for row in run.mistakes(current, _LOOKED_AT):
+        by_label[run.board.gold[row]].append(row)
+    if not by_label:
+        return []
+    label = max(by_label, key=lambda label: len(by_label[label]) / (1 + 2 * tries[label]))
+    tries[label] += 1
+    return by_label[label][:_SAMPLE]
 
 
 def read_patterns(reply: str) -> list[tuple[str, float]]:

@@ -12,13 +12,14 @@ class Paraphrase(dspy.Signature):
     Keep its meaning and every label name that it uses. Do not carry it out."""
 
     instruction: str = dspy.InputField()
+    labels: str = dspy.InputField()
     paraphrase: str = dspy.OutputField(desc="the reworded instruction")
 
 
-def paraphrases(run: Run, parents: list[Candidate], temperature: float = 1.0) -> list[Candidate]:
-    """One paraphrase of each parent."""
-    texts = run.ask(dspy.Predict(Paraphrase), [{"instruction": run.text(parent)} for parent in parents], temperature)
-    return run.children(parents, texts, "paraphrase")
+def paraphrases(run: Run, parents: list[Candidate], *, with_labels: bool, temperature: float = 1.0) -> list[Candidate]:
+    """One paraphrase of each parent. The paper's prompts hold the label list, so its writer sees it."""
+    requests = [{"instruction": run.text(parent), "labels": run.labels if with_labels else ""} for parent in parents]
+    return run.children(parents, run.ask(dspy.Predict(Paraphrase), requests, temperature), "paraphrase")
 
 
 class APE(BeamSearch):
@@ -28,4 +29,8 @@ class APE(BeamSearch):
     """
 
     def propose(self, run: Run, beam: list[Candidate]) -> list[Candidate]:
-        return paraphrases(run, in_turn(beam, self.breadth))
+        return paraphrases(run, in_turn(beam, self.breadth), with_labels=self.follow_paper)
+
+    def standing(self, run: Run, beam: list[Candidate]) -> list[Candidate]:
+        """The paper's Algorithm 1 selects among one round's prompts."""
+        return [] if self.follow_paper else beam

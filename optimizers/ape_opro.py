@@ -1,7 +1,7 @@
 """APE-OPRO (Choudhari et al. 2025)."""
 
 from .ape import paraphrases
-from .opro import from_scores
+from .opro import from_meta_prompt, from_scores
 from .search.beam import BeamSearch
 from .search.candidate import Candidate
 from .search.run import Run
@@ -12,5 +12,5 @@ class APEOPRO(BeamSearch):
 
     def propose(self, run: Run, beam: list[Candidate]) -> list[Candidate]:
         if run.round == 1:
-            return paraphrases(run, [run.seed] * self.breadth)
-        return from_scores(run, beam, self.breadth)
+            return paraphrases(run, [run.seed] * self.breadth, with_labels=self.follow_paper)
+        return (from_meta_prompt if self.follow_paper else from_scores)(run, beam, self.breadth)

@@ -73,7 +73,7 @@ class ProTeGi(BeamSearch):
         cases = [
             (parent, group) for parent, quota in quotas.items() for group in self._error_groups(run, parent, quota)
         ]
-        if not cases:
+        if not cases and not self.follow_paper:
             run.stop("no_errors")
             return []
         shown = [
@@ -88,16 +88,18 @@ class ProTeGi(BeamSearch):
                 parents.append(parent)
                 requests.append({**inputs, "critique": critique, "length": run.length_limit})
         rewrites = run.children(parents, run.ask(dspy.Predict(Rewrite), requests, _TEMPERATURE), "rewrite")
-        sources = rewrites * self.paraphrases
+        # The paper has no early stop, so a parent with no mistakes to critique is paraphrased as it is.
+        faultless = [parent for parent in quotas if self.follow_paper and parent not in dict(cases)]
+        sources = (rewrites + faultless) * self.paraphrases
         if self.critiques is None:
             sources = sources[: max(0, self.breadth - len(rewrites))]
-        reworded = paraphrases(run, sources, _TEMPERATURE)
+        reworded = paraphrases(run, sources, with_labels=self.follow_paper, temperature=_TEMPERATURE)
         if self.critiques is None:
             return rewrites + reworded
         kept = []
         for parent, quota in quotas.items():
             own = [child for child in rewrites if child.parent is parent]
-            own += [child for child in reworded if child.parent in own]
+            own += [child for child in reworded if child.parent in (parent, *own)]
             kept += run.rng.sample(own, min(quota, len(own)))
         return kept
 

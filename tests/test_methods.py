@@ -12,6 +12,7 @@ from world import LABELS, SEED, World, rows
 from labelwright import Classifier
 from labelwright.optimizers import AMPO, APE, APEOPRO, OPRO, Optimizer, ProTeGi
 from labelwright.optimizers.ampo import read_patterns
+from labelwright.optimizers.branches import Branched
 from labelwright.optimizers.search.optimizer import CompileWarning
 from labelwright.optimizers.search.proposals import tidy_reply
 
@@ -68,10 +69,70 @@ def test_protegi_as_published_paraphrases_twice_and_samples_down(server, program
     assert (table.rows[1:] > 0).sum() == 10 and table.score[1:].notna().sum() == 3
 
 
-@pytest.mark.parametrize("method", [ProTeGi, AMPO])
-def test_no_critique_is_asked_for_without_errors(method, server, program):
-    report = method.as_published().compile(program, trainset=[row for row in rows(9) if row.label == "boat"]).report
-    assert report.stop_reason == "no_errors" and not asked(server)
+FAULTLESS = [row for row in rows(9) if row.label == "boat"]
+
+
+def test_ampo_asks_for_no_cause_without_errors(server, program):
+    assert AMPO.as_published().compile(program, trainset=FAULTLESS).report.stop_reason == "no_errors"
+    assert not asked(server)
+
+
+def test_protegi_as_published_goes_on_at_a_perfect_score_and_asks_for_no_critique(server, program):
+    server.script = World(vary=True)
+    report = ProTeGi.as_published(depth=3).compile(program, trainset=FAULTLESS).report
+    assert report.stop_reason == "done" and set(report.candidates.dropna(subset="score")["round"]) == {0, 1, 2, 3}
+    assert asked(server) == asked(server, "in different words")
+
+
+def test_opro_and_ape_opro_as_published_share_one_meta_prompt_that_asks_for_definitions(server, program):
+    server.script = World(vary=True)
+    for method in (OPRO, APEOPRO):
+        method.as_published(depth=3, breadth=2).compile(program, trainset=rows())
+    meta = [seen.text for seen in asked(server) if "in different words" not in seen.text]
+    assert len(meta) == 6 + 4 and len({text.rpartition("\n\n")[2] for text in meta}) == 1
+    assert all("define each label" in text and f"Instruction: {SEED}" not in text for text in meta)
+    assert [text.count("Score:") for text in meta] == [0, 0, 2, 2, 3, 3, 2, 2, 3, 3]
+
+
+def test_ape_as_published_shows_the_labels_and_paraphrases_only_the_last_round(server, program):
+    server.script = World(vary=True)
+    table = APE.as_published(depth=3, breadth=2).compile(program, trainset=rows()).report.candidates
+    assert len(asked(server)) == 6 and all("- boat\n- food" in seen.text for seen in asked(server))
+    assert len(asked(server, SEED)) == 2
+    assert table["round"][table.parent[1:]].tolist() == [0, 0, 1, 1, 2, 2]
+
+
+@pytest.mark.parametrize("build", [AMPO, AMPO.as_published])
+def test_ampo_analyzes_failures_together_and_summarizes_beside_the_instruction(build, server, program):
+    build(depth=1, patterns=4).compile(program, trainset=rows(12), valset=rows(start=20))
+    (analysis,), (summary,) = asked(server, "with the causes"), asked(server, "with the patterns")
+    assert analysis.text.count("Right label:") == 5
+    assert SEED in summary.text and "at least 5" in summary.text and "three" not in summary.text
+
+
+def test_ampo_makes_one_edit_a_round(server, program):
+    edits = iter(["If guests climb, then climb means hike.", "Branch 1: To climb means hike, to taste means food."])
+    server.fault = lambda seen: Reply(next(edits)) if "with the sentence" in seen.text else None
+    table = AMPO(depth=2).compile(program, trainset=rows(), valset=rows(start=20)).report.candidates
+    assert [Branched.read(text) for text in table.instructions] == [
+        Branched(SEED),
+        Branched(SEED, ("If guests climb, then climb means hike.",)),
+        Branched(SEED, ("To climb means hike, to taste means food.",)),
+    ]
+    assert "Branch 1: If guests climb" in asked(server, "with the sentence")[1].text
+
+
+@pytest.mark.parametrize(
+    ("reply", "switches", "expected"),
+    [
+        ("New branch:\n- **If c**, then d.\nThis helps.", {}, Branched("T.", ("If a, then b.", "If c, then d."))),
+        ("Branch 7: If c, then d.", {}, Branched("T.", ("If a, then b.", "If c, then d."))),
+        ("Branch 1: If c, then d.", {"may_deepen": False}, Branched("T.", ("If a, then b.", "If c, then d."))),
+        ("Mind c.", {"may_add": False}, Branched("T. Mind c.", ("If a, then b.",))),
+    ],
+)
+def test_edits_are_read_as_models_write_them(reply, switches, expected):
+    assert Branched("T.", ("If a, then b.",)).edited(reply, **{"may_add": True, "may_deepen": True} | switches) == expected
 
 
 def test_ampo_revises_for_the_most_important_pattern_and_stops_when_validation_stalls(server, program):
@@ -99,12 +160,12 @@ def test_ampo_says_when_validation_is_too_small(server, program, recwarn):
 
 
 @pytest.mark.parametrize(
-    ("switch", "gone"), [("summarize", "Merge these"), ("deepen", "deepen it"), ("branch", "add one")]
+    ("switch", "gone"), [("summarize", "Merge causes"), ("deepen", "deepen it"), ("branch", "add one")]
 )
 def test_ampo_ablations(switch, gone, server, program):
-    AMPO(depth=1, **{switch: False}).compile(program, trainset=rows())
+    AMPO.as_published(depth=1, **{switch: False}).compile(program, trainset=rows())
     assert asked(server, "Pattern of failure") and not asked(server, gone)
-    AMPO(depth=1).compile(program, trainset=rows())
+    AMPO.as_published(depth=1).compile(program, trainset=rows())
     assert asked(server, gone)
 
 
@@ -125,15 +186,22 @@ def test_ampo_modules_can_be_replaced(server, program):
     )
 
 
-def test_ampo_never_adopts_its_own_directions(server, program):
-    echo = Reply("To climb means hike. Last, prune: delete any branch that fits only one particular input.")
+@pytest.mark.parametrize(
+    ("follow_paper", "directions"),
+    [
+        (True, "Last, prune: delete any branch that fits only one particular input."),
+        (False, "Describe what such inputs have in common, and what the right answer to them is."),
+    ],
+)
+def test_ampo_never_adopts_its_own_directions(follow_paper, directions, server, program):
+    echo = Reply(f"To climb means hike. {directions}")
     server.fault = lambda seen: echo if "Pattern of failure" in seen.text else None
     with pytest.warns(CompileWarning, match="repeats its directions"):
-        assert AMPO(depth=1).compile(program, trainset=rows()).instructions == SEED
+        assert AMPO(depth=1, follow_paper=follow_paper).compile(program, trainset=rows()).instructions == SEED
 
 
 def test_ampo_uses_the_causes_when_the_summary_is_garbage(server, program):
-    server.fault = lambda seen: Reply("?!") if "Merge these" in seen.text else None
+    server.fault = lambda seen: Reply("?!") if "Merge causes" in seen.text else None
     AMPO(depth=1).compile(program, trainset=rows())
     assert asked(server, "failure:\n- The verb")
 

@@ -41,7 +41,13 @@ class BeamSearch(Rewriter):
             new = self.propose(run, beam)
             if run.has_stopped:
                 return
-            beam = run.select(selector, new, beam if self.parents_compete else [], BEAM) or beam
+            beam = run.select(selector, new, self.standing(run, beam), BEAM) or beam
+
+    def standing(self, run: Run, beam: list[Candidate]) -> list[Candidate]:
+        """The members of the beam that compete with this round's candidates. In the paper the seed never does."""
+        if not self.parents_compete:
+            return []
+        return [each for each in beam if each is not run.seed] if self.follow_paper else beam
 
     def work(self, setup: Setup) -> tuple[Work, Work]:
         sizes, most = setup.sizes, self.depth * self.breadth

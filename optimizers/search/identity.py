@@ -21,7 +21,7 @@ _OF_A_CODEBOOK = (
 )
 _OF_OUR_METHODS = (
     *("metric", "label_shares", "seed", "label_field", "depth", "guards", "max_chars", "breadth", "selector"),
-    *("critiques", "paraphrases", "parents_compete"),
+    *("critiques", "paraphrases", "parents_compete", "follow_paper"),
     *("patterns", "patience", "induce", "analyzer", "summarizer", "revisor"),
     *("summarize", "deepen", "branch", "rank_patterns"),
     *("precision", "max_prompt_tokens", "max_demos"),
