@@ -11,6 +11,8 @@ import typer
 from ..errors import RowError
 from .options import option
 
+Label = Annotated[list[str] | None, option("File", "The column with the label; or repeat it for one-hot columns.")]
+
 
 @dataclass
 class Columns:
@@ -28,11 +30,13 @@ class Columns:
         bool, option("File", "Without a header, give columns by position: --text 2.", "--header/--no-header")
     ] = True
 
-    def task(self, paths: Sequence[Path], label: str, labels: Any = None) -> Any:
+    def task(
+        self, paths: Sequence[Path], label: list[str] | None, labels: Any = None, multi_label: bool = False
+    ) -> Any:
         from ..tasks.task import Task
 
         columns = {**vars(self), "text": self.text or "text", "options": self.options or ()}
-        return Task.from_file(paths, label=label, labels=labels, **columns)
+        return Task.from_file(paths, label=label or "label", labels=labels, multi_label=multi_label, **columns)
 
     def feeding(self, program: Any) -> "Columns":
         """With a column for each of the program's inputs, in its order. Each is by default the one of its name."""

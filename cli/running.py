@@ -7,7 +7,7 @@ from typing import Annotated, Any
 import typer
 
 from ..errors import DataError
-from .file_options import Columns
+from .file_options import Columns, Label
 from .model_options import Caps, Model, embedder_named
 from .options import INCOMPLETE, check_outputs, option
 
@@ -50,27 +50,41 @@ def evaluate(
     model: Model,
     caps: Caps,
     loading: Loading,
-    label: Annotated[str, option("File", "The column with the label.")] = "label",
+    label: Label = None,
 ) -> None:
     """Score a saved classifier on labelled rows."""
     from ..modules.evaluation import evaluate
-    from ..modules.frames import input_names
 
     program = load_program(classifier, columns, model, loading)
-    names, task = input_names(program), columns.feeding(program).task([file], label)
-    renamed = dict(zip(task.inputs, names, strict=True))
-    rows = [_renamed(row, renamed) for row in task.examples]
-    result = evaluate(program, rows, budget=caps.budget(), num_threads=model.threads)
-    typer.echo((result.by_group if columns.group else result.per_label).round(3).to_string())
-    typer.echo(
-        f"\nWeighted F1 {result.weighted_f1:.3f}, macro F1 {result.macro_f1:.3f}, accuracy {result.accuracy:.3f}"
+    result = evaluate(
+        program, labelled_rows(program, [file], columns, label), budget=caps.budget(), num_threads=model.threads
     )
+    typer.echo((result.by_group if columns.group else result.per_label).round(3).to_string())
+    last = f"accuracy {result.accuracy:.3f}"
+    if result.is_multi_label:
+        last = f"micro F1 {result.micro_f1:.3f}, all labels right {result.accuracy:.3f}"
+    typer.echo(f"\nWeighted F1 {result.weighted_f1:.3f}, macro F1 {result.macro_f1:.3f}, {last}")
     if result.parents:
         typer.echo(f"By parent: weighted F1 {result.parents.weighted_f1:.3f}, accuracy {result.parents.accuracy:.3f}")
     counts = f"{len(result.gold)} rows, {result.invalid} invalid, {len(result.failed)} failed"
     if result.uncalibrated:
         counts += f", {result.uncalibrated} uncalibrated"
     typer.echo(f"{counts}. Cost: {result.cost}")
+
+
+def labelled_rows(program: Any, files: list[Path], columns: Columns, label: list[str] | None) -> list[Any]:
+    """The files' rows, with their inputs and labels as a saved classifier or router names them."""
+    from ..modules.frames import input_names
+    from ..tasks.taxonomy import Taxonomy
+
+    books = [each.codebook for each in program.groups().values()]
+    labels = {name: "" for book in books for name in book.spellings.values()}
+    known = (
+        Taxonomy(labels, renamed={old: new for book in books for old, new in book.renamed}) if len(books) == 1 else None
+    )
+    task = columns.feeding(program).task(files, label, known, books[0].multi_label)
+    renamed = dict(zip(task.inputs, input_names(program), strict=True))
+    return [_renamed(row, renamed) for row in task.examples]
 
 
 def _renamed(row: Any, names: dict[str, str]) -> Any:

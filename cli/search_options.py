@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Annotated, Any
 
 from ..errors import DataError, check_choice
-from .file_options import Columns
+from .file_options import Columns, Label
 from .model_options import Model, embedder_named
 from .options import option
 
@@ -24,7 +24,8 @@ _ROWS_A_LABEL = 8
 
 @dataclass
 class Search:
-    label: Annotated[str, option("File", "The column with the label.")] = "label"
+    label: Label = None
+    multi_label: Annotated[bool, option("File", "A row may have several labels, or none.", "--multi-label")] = False
     labels: Annotated[
         Path | None, option("File", "A table of all the labels: name, and perhaps description and parent.")
     ] = None
@@ -59,12 +60,12 @@ class Search:
         return self.labels and read_labels(self.labels, encoding=columns.encoding)
 
     def task(self, files: list[Path], columns: Columns) -> Any:
-        return columns.task(files, self.label, self.taxonomy(columns))
+        return columns.task(files, self.label, self.taxonomy(columns), self.multi_label)
 
     @property
     def shape(self) -> dict[str, Any]:
         """Arguments for `Classifier`."""
-        shape = {name: getattr(self, name) for name in ("catch_all", "label_style", "chain_of_thought")}
+        shape = {name: getattr(self, name) for name in ("catch_all", "label_style", "chain_of_thought", "multi_label")}
         return shape | ({"instructions": self.instructions} if self.instructions else {})
 
     def program(self, task: Any) -> Any:

@@ -15,6 +15,10 @@ def log_softmax(scores: Floats) -> Floats:
     return np.asarray(shifted - np.log(np.exp(shifted).sum(1, keepdims=True)))
 
 
+def sigmoid(scores: Floats) -> Floats:
+    return np.asarray(np.exp(-np.logaddexp(0, -scores)))
+
+
 def unit(vectors: Vectors) -> Vectors:
     """Each row at length 1. A row of zeros stays as it is."""
     return np.asarray(vectors / np.maximum(np.linalg.norm(vectors, axis=-1, keepdims=True), 1e-9), dtype=np.float32)
@@ -23,6 +27,10 @@ def unit(vectors: Vectors) -> Vectors:
 def as_saved(values: NDArray[np.floating]) -> Vectors:
     """Rounded as a saved file rounds them, so that what is scored is what ships."""
     return values.astype(np.float16).astype(np.float32)
+
+
+def even_folds(rows: int, count: int) -> list[Flags]:
+    return stratified_folds(np.zeros(rows, dtype=int), count)
 
 
 def stratified_folds(gold: Codes, count: int) -> list[Flags]:

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from typing import Self
 
 import numpy as np
 
@@ -36,6 +37,38 @@ class Guesses:
         """`least_margins` has one for each label."""
         return self.margins > least_margins[self.labels]
 
+    def disagree(self, teachers: Codes) -> Flags:
+        return np.asarray((self.labels != teachers).reshape(len(teachers), -1).any(1))
+
+    def misses(self, teachers: Codes, label: int) -> tuple[Flags, Flags]:
+        """The rows to which the teacher gave the label, and those of them to which the student did not."""
+        return teachers == label, (teachers == label) & (self.labels != label)
+
+    def holding_back(self, rows: Flags, label: int) -> tuple[Codes, Floats]:
+        """For rows that miss the label: whose least margins would send them to the teacher, and their own margins."""
+        return np.unique(self.labels[rows]), self.margins[rows]
+
+    def plus(self, other: Self) -> Self:
+        return type(self)(
+            *(np.concatenate(pair) for pair in zip(vars(self).values(), vars(other).values(), strict=True))
+        )
+
+
+@dataclass(frozen=True)
+class SetGuesses(Guesses):
+    """For several labels a row. `distances` are how far each label's score is from 0; a row's margin is the least."""
+
+    distances: Floats
+
+    def are_local(self, least_margins: Floats) -> Flags:
+        return np.asarray((self.distances > least_margins).all(1))
+
+    def misses(self, teachers: Codes, label: int) -> tuple[Flags, Flags]:
+        return teachers[:, label] == 1, (teachers[:, label] == 1) & (self.labels[:, label] == 0)
+
+    def holding_back(self, rows: Flags, label: int) -> tuple[Codes, Floats]:
+        return np.array([label]), self.distances[rows, label]
+
 
 def rows_needed(agreement: float) -> int:
     """The smallest sample that can certify anything: one in which every local answer agrees."""
@@ -54,7 +87,7 @@ def certified_margin(guesses: Guesses, teachers: Codes, agreement: float) -> flo
     if not passing.any():
         return NEVER
     allowed = int(passing.sum()) - 1
-    wrong = np.sort(guesses.margins[guesses.labels != teachers])[::-1]
+    wrong = np.sort(guesses.margins[guesses.disagree(teachers)])[::-1]
     return max(float(wrong[allowed]), 0.0) if allowed < len(wrong) else 0.0
 
 
@@ -67,14 +100,16 @@ def sparing_labels(least_margins: Floats, guesses: Guesses, teachers: Codes, sam
     from scipy.stats import binom
 
     raised = least_margins.copy()
-    for label in np.unique(teachers[teachers >= 0]):
-        is_own = teachers == label
-        is_lost = is_own & (guesses.labels != label) & guesses.are_local(raised)
+    for label in range(len(raised)):
+        is_own, is_missed = guesses.misses(teachers, label)
+        if not is_missed.any():
+            continue
+        is_lost = is_missed & guesses.are_local(raised)
         rows, lost = is_own[:sampled].sum(), is_lost[:sampled].sum()
         is_beyond_doubt = binom.sf(is_lost.sum() - 1, is_own.sum(), _TOLERATED_LOSS) <= _SURENESS
         if is_beyond_doubt or lost > max(1, _TOLERATED_LOSS * rows):
             # One fewer than the allowed part, since a new row may lie just above the highest that is given back.
             allowed = min(max(0, int(_ALLOWED_LOSS * rows) - 1), is_lost.sum() - 1)
-            takers = np.unique(guesses.labels[is_lost])
-            raised[takers] = np.maximum(raised[takers], np.sort(guesses.margins[is_lost])[::-1][allowed])
+            takers, margins = guesses.holding_back(is_lost, label)
+            raised[takers] = np.maximum(raised[takers], np.sort(margins)[::-1][allowed])
     return raised

@@ -6,12 +6,13 @@ from typing import NamedTuple
 import numpy as np
 
 from ..tasks.metrics import Confusions, row_weights
+from ..tasks.targets import Target
 
 _DRAWS, _AT_ONCE = 2000, 100
 
 
 class Gain(NamedTuple):
-    """A difference in weighted F1, with its 95% interval."""
+    """A difference in a metric, with its 95% interval."""
 
     gain: float
     low: float
@@ -26,17 +27,18 @@ class Gain(NamedTuple):
 
 
 def paired_gain(
-    gold: Sequence[str],
-    before: Sequence[str | None],
-    after: Sequence[str | None],
+    gold: Sequence[Target],
+    before: Sequence[Target | None],
+    after: Sequence[Target | None],
     label_shares: Mapping[str, float] | None = None,
+    metric: str = "weighted_f1",
 ) -> Gain:
     """A bootstrap over the rows, with the same samples for both sets of answers."""
     old, new, weights = Confusions(gold, before), Confusions(gold, after), row_weights(gold, label_shares)
     generator, even = np.random.default_rng(0), np.full(len(gold), 1 / len(gold))
 
     def gains(counts: np.ndarray) -> np.ndarray:
-        return new.metric("weighted_f1", counts * weights) - old.metric("weighted_f1", counts * weights)
+        return new.metric(metric, counts * weights) - old.metric(metric, counts * weights)
 
     draws = [gains(generator.multinomial(len(gold), even, _AT_ONCE)) for _ in range(_DRAWS // _AT_ONCE)]
     return Gain(float(gains(np.ones((1, len(gold))))[0]), *np.quantile(draws, [0.025, 0.975]).tolist())

@@ -1,11 +1,12 @@
-"""Multinomial logistic regression on several kinds of vector at once, with soft targets."""
+"""Logistic regression on several kinds of vector at once, with soft targets."""
 
 from collections.abc import Sequence
 
 import numpy as np
 
-from .arrays import Floats, Vectors, as_saved, log_softmax, stratified_folds
+from .arrays import Floats, Vectors, as_saved
 from .discriminant import Linear
+from .links import ONE_LABEL, Link
 
 _PENALTY = 0.05
 """On squared weights, for vectors of length 1."""
@@ -14,8 +15,8 @@ _FOLDS = 4
 _MOSTLY_ZEROS = 0.25
 
 
-def fit_logistic(blocks: Sequence[Vectors], targets: Floats) -> list[Linear]:
-    """One `Linear` for each block of vectors. Their scores add up. Each row of `targets` sums to 1."""
+def fit_logistic(blocks: Sequence[Vectors], targets: Floats, link: Link = ONE_LABEL) -> list[Linear]:
+    """One `Linear` for each block of vectors. Their scores add up."""
     from scipy.optimize import minimize
     from scipy.sparse import csr_array
 
@@ -32,11 +33,11 @@ def fit_logistic(blocks: Sequence[Vectors], targets: Floats) -> list[Linear]:
     def loss(values: Floats) -> tuple[float, Floats]:
         weights, offsets = unpack(values)
         products = [each @ own for each, own in zip(matrices, weights, strict=True)]
-        logs = log_softmax(offsets + np.sum(products, axis=0, dtype=float))
-        errors = (np.exp(logs) - targets).astype(np.float32)
+        unpenalised, gaps = link.loss(offsets + np.sum(products, axis=0, dtype=float), targets)
+        errors = gaps.astype(np.float32)
         total = errors.sum(0)
         slopes = [each.T @ errors - np.outer(mean, total) for each, mean in zip(matrices, means, strict=True)]
-        penalised = -(targets * logs).sum() + _PENALTY * values @ values / 2
+        penalised = unpenalised + _PENALTY * float(values @ values) / 2
         return penalised, np.concatenate([*slopes, total], None) + _PENALTY * values
 
     start, options = np.zeros((ends[-1] + 1) * labels), {"maxiter": _ITERATIONS, "maxcor": 5, "ftol": 1e-4}
@@ -48,19 +49,19 @@ def summed_scores(fitted: Sequence[Linear], blocks: Sequence[Vectors]) -> Floats
     return np.asarray(np.sum([each.scores(block) for each, block in zip(fitted, blocks, strict=True)], axis=0))
 
 
-def out_of_fold_scores(blocks: Sequence[Vectors], targets: Floats) -> Floats:
+def out_of_fold_scores(blocks: Sequence[Vectors], targets: Floats, link: Link = ONE_LABEL) -> Floats:
     scores = np.zeros_like(targets)
-    for held_out in stratified_folds(targets.argmax(1), _FOLDS):
-        fitted = fit_logistic([block[~held_out] for block in blocks], targets[~held_out])
+    for held_out in link.folds(targets, _FOLDS):
+        fitted = fit_logistic([block[~held_out] for block in blocks], targets[~held_out], link)
         scores[held_out] = summed_scores(fitted, [block[held_out] for block in blocks])
     return scores
 
 
-def best_temperature(scores: Floats, targets: Floats) -> float:
+def best_temperature(scores: Floats, targets: Floats, link: Link) -> float:
     """By which to divide the scores so that their probabilities best foretell the targets."""
     from scipy.optimize import minimize_scalar
 
     def loss(exponent: float) -> float:
-        return float(-(targets * log_softmax(scores / np.exp(exponent))).sum())
+        return link.loss(scores / np.exp(exponent), targets)[0]
 
     return float(np.exp(minimize_scalar(loss, bounds=(-2, 3), method="bounded").x))

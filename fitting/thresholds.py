@@ -8,6 +8,7 @@ from .arrays import Codes, Flags, Floats
 
 _RISK = 0.03
 """The promise is made at 95% confidence. The rest is room for the shipped head not being the folds' own."""
+_MULTIPLES = (1.25, 1.5, 2, 3, 4, 6, 8, 12, 16, 24, 32)
 
 
 def rows_needed(precision: float) -> int:
@@ -47,6 +48,18 @@ def review_threshold(
     first = int(bounds(np.maximum(confidence, 0)).argmax())
     passing = np.logical_and.accumulate(bounds(is_right.astype(float))[first:] >= precision).sum()
     return float(confidence[cuts[first + passing - 1]]) if passing else None
+
+
+def more_rows_needed(
+    confidence: Floats, is_right: Flags, gold: Codes, shares: Floats | None, precision: float
+) -> int | None:
+    """About how many more rows it takes to find a threshold, if they go as these did; None if no likely number does."""
+    for times in _MULTIPLES:
+        rows = np.arange(math.ceil(times * len(gold))) % len(gold)
+        rows = np.random.default_rng(0).permutation(len(gold))[rows]
+        if review_threshold(confidence[rows], is_right[rows], gold[rows], shares, precision) is not None:
+            return len(rows) - len(gold)
+    return None
 
 
 def _weakest_label(rightness: Floats, gold: Codes) -> Floats:

@@ -10,6 +10,7 @@ from ..modules.saved.pieces import Packed
 from ..modules.shortcut import Known, Route
 from ..modules.stages import Pending
 from ..tasks.atomic import replacing
+from ..tasks.targets import from_plain
 
 _FILE = "rows.jsonl"
 
@@ -35,5 +36,8 @@ def read_rows(folder: str | os.PathLike[str], labels: Sequence[str]) -> Iterator
         for line in map(json.loads, file):
             local = {name: Packed(**each).array(_FILE, 1, None).astype(float) for name, each in line["local"].items()}
             known, check, is_passed_on = line["route"]
-            route = Route(known and Known(Reading(*known[0]), *known[1:]), check and tuple(check), is_passed_on)
+            if known:
+                reading = Reading(*known[0])
+                known = Known(reading._replace(label=from_plain(reading.label)), *known[1:])
+            route = Route(known, check and (check[0], from_plain(check[1])), is_passed_on)
             yield line["id"], Pending(tuple(line["offered"] or labels), line["options"], local, route)

@@ -40,7 +40,7 @@ _AT_MOST = r"\b.{0,60}?(?:less than or equal to|<=|at most|max allowed:|between 
 
 LOSSES = {
     "cache": "the mark for its prompt cache, so long prompts may cost more",
-    "logprobs": "the request for log-probabilities, so answers have a confidence only if they were calibrated without them",
+    "logprobs": "the request for log-probabilities, so only a head that was fitted without them gives a confidence",
     "temperature": "the temperature, so answers may vary from call to call",
     "schema": "the response schema, so answers are not held to the labels",
     "system": "the system message, so its text goes in the user message",

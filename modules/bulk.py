@@ -12,20 +12,17 @@ from ..lms.cost import Cost
 from ..lms.ledger import Ledger
 from ..lms.progress import progress_bar
 from ..lms.threads import DEFAULT_THREADS
+from ..tasks.sheets import CHOSEN_BY
 from ..tasks.splits import input_names
 from .frames import frame_inputs, is_pandas
 from .loop import aanswer_rows, answer_rows
+from .predictions import Prediction
 from .programs import on_ledger
 
 if TYPE_CHECKING:
     import pandas as pd
 
 RowLike: TypeAlias = str | Mapping[str, Any] | dspy.Example
-
-
-@Mapping.register
-class _Record(dspy.Prediction):
-    """A prediction that pandas takes for a row of named values."""
 
 
 class Predictions(list[dspy.Prediction]):
@@ -43,13 +40,14 @@ class Predictions(list[dspy.Prediction]):
     @classmethod
     def of(cls, answers: Iterable[dspy.Prediction]) -> "Predictions":
         """Each row gets a copy of its own, even where rows share an answer."""
-        return cls(_Record(**each) for each in answers)
+        return cls(Prediction(**each) for each in answers)
 
     def to_frame(self) -> "pd.DataFrame":
         """A column for each field, with the index of the DataFrame or Series that was classified."""
         import pandas as pd
 
-        return pd.DataFrame(list(map(dict, self)), index=self._index)
+        frame = pd.DataFrame(list(map(dict, self)), index=self._index)
+        return frame.drop(columns="label", errors="ignore") if "labels" in frame else frame  # failed rows have both
 
     @property
     def uncalibrated(self) -> int:
@@ -136,6 +134,6 @@ def inputs_of(program: Any, rows: Iterable[RowLike]) -> Iterator[Mapping[str, An
 
 def _inputs(row: RowLike) -> Mapping[str, Any]:
     if isinstance(row, dspy.Example):
-        names = input_names(row) or [name for name in dict(row) if name != "label"]
+        names = input_names(row) or [name for name in dict(row) if name not in ("label", "labels", CHOSEN_BY)]
         return {name: row[name] for name in names}
     return row if isinstance(row, Mapping) else {"text": row}

@@ -13,8 +13,10 @@ from ..lms.calls import Call
 from ..lms.dspy_private import open_trace
 from ..lms.embedders import EmbedderLike
 from ..lms.tracked import TrackedLM, call_to, endpoint_behind, require_lm
+from ..tasks.annotations import label_lists
 from ..tasks.labels import as_text, check_labels, fold, label_entries, short_list, tidy_label
 from ..tasks.schema import Inputs
+from ..tasks.targets import Target, plain
 from .decision.calibration import Calibration
 from .decision.cascade import Cascade
 from .decision.monitor import Monitor
@@ -34,12 +36,12 @@ from .token_use import TokenUse
 def _signature(instructions: str, codebook: Codebook) -> Any:
     names = [name if name.isidentifier() and name[0] != "_" else None for name in codebook.inputs.names]
     fields = {name or f"input_{place}": dspy.InputField() for place, name in enumerate(names, 1)}
-    outputs = ["reasoning", "label"] if codebook.chain_of_thought else ["label"]
+    outputs = ["reasoning", codebook.output] if codebook.chain_of_thought else [codebook.output]
     return dspy.Signature(fields | {name: dspy.OutputField() for name in outputs}, instructions)
 
 
 class Classifier(Shipped, dspy.Predict):
-    """Gives a text one label, in one call.
+    """Gives a text one label, or several, in one call.
 
     `classifier(text=...)` returns `label`, `confidence`, `needs_review` and `probabilities`. A multiple-choice row
     adds `options=` and perhaps `passage=`. An unreadable answer has `label=None`; a failed call raises.
@@ -49,6 +51,7 @@ class Classifier(Shipped, dspy.Predict):
             has `parent` and `parent_confidence`.
         instructions: What to do. Teleprompters rewrite this; they cannot touch the label list.
         inputs: The names of a row's texts, such as ["subject", "body"].
+        multi_label: Whether a row may have several labels, or none. A prediction then has `labels`, a sorted list.
         rules: Tie-break rules, one sentence each.
         catch_all: A label for rows that fit no other. It is added to the list, and sets `needs_review`.
         label_style: "hyphen", "number" or "letter".
@@ -71,6 +74,7 @@ class Classifier(Shipped, dspy.Predict):
         instructions: str = "Classify the text.",
         *,
         inputs: Sequence[str] = ("text",),
+        multi_label: bool = False,
         rules: Sequence[str] = (),
         catch_all: str | None = None,
         label_style: str = "hyphen",
@@ -101,6 +105,7 @@ class Classifier(Shipped, dspy.Predict):
             probabilities=probabilities or bool(parents),
             parents=tuple(parents.get(label, label) for label, _ in entries) if parents else (),
             inputs=Inputs.named(inputs),
+            multi_label=multi_label,
         )
         super().__init__(_signature(instructions, codebook))
         self.codebook = codebook
@@ -168,15 +173,15 @@ class Classifier(Shipped, dspy.Predict):
             self.same_models += (name,)
         return self
 
-    def _examples(self, demos: Iterable[Any]) -> list[tuple[Any, str]]:
+    def _examples(self, demos: Iterable[Any]) -> list[tuple[Any, Target]]:
         """The demos that have a label, each with that label as the list spells it."""
+        book = self.codebook
+        if book.multi_label:
+            cells = [(demo, cell) for demo in demos if (cell := demo.get("labels", demo.get("label"))) is not None]
+            lists = label_lists([cell for _, cell in cells], book.labels) if cells else []
+            return [(demo, book.spelled(tuple(own))) for (demo, _), own in zip(cells, lists, strict=True)]
         labelled = [(demo, label) for demo in demos if (label := as_text(demo.get("label")))]
-        if all(label in self.codebook.labels for _, label in labelled):
-            return labelled
-        spellings = {fold(label): label for label in self.codebook.labels}
-        if gone := sorted({label for _, label in labelled if fold(label) not in spellings}):
-            raise DataError(f"the examples have labels that the classifier lacks: {short_list(gone)}")
-        return [(demo, spellings[fold(label)]) for demo, label in labelled]
+        return [(demo, label if label in book.labels else book.spelled(label)) for demo, label in labelled]
 
     def current_prompt(self, signature: Any = None, demos: Any = None) -> Prompt:
         book = self.codebook
@@ -264,7 +269,7 @@ class Classifier(Shipped, dspy.Predict):
         examples = []
         for demo, label in self._examples(self.demos):
             reasoning = {"reasoning": text} if (text := as_text(demo.get("reasoning"))) else {}
-            examples.append({**self.codebook.inputs.kept(demo), **reasoning, "label": label})
+            examples.append({**self.codebook.inputs.kept(demo), **reasoning, "label": plain(label)})
         contents = Contents(
             model=self.compiled_for,
             same_models=self.same_models,
@@ -292,6 +297,8 @@ class Classifier(Shipped, dspy.Predict):
     def load_state(self, state: dict[str, Any], *, allow_unsafe_lm_state: bool = False) -> Self:
         """Become the saved classifier. It keeps its LM, and is left as it was on an error."""
         contents = contents_of(state)
+        if contents.codebook.multi_label != self.codebook.multi_label:
+            raise SavedFileError(f"saved with multi_label={contents.codebook.multi_label}")
         if differing := sorted(set(contents.codebook.labels) ^ set(self.labels)):
             raise SavedFileError(f"saved for other labels; these are on one side only: {short_list(differing)}")
         return self._become(contents)

@@ -6,6 +6,9 @@ from typing import Any
 
 import dspy
 
+from ..tasks.targets import as_cell, from_plain
+from .predictions import answer_of
+
 _ALWAYS: dict[str, type] = {"predicted_label": str, "confidence": float, "needs_review": bool, "error": str}
 _PREFIXES = re.compile(r"\A(new_)*")
 
@@ -37,8 +40,8 @@ def as_cells(prediction: dspy.Prediction, columns: Collection[str]) -> dict[str,
     reply = prediction.get("reply")
     if reply is not None and not reply.strip():
         reply = "(empty)"
-    values = {**prediction, "predicted_label": prediction.label, "unreadable_reply": reply}
-    values["predicted_parent"] = prediction.get("parent")
+    values = {**prediction, "predicted_label": as_cell(answer_of(prediction)), "unreadable_reply": reply}
+    values["predicted_parent"] = as_cell(from_plain(prediction.get("parent")))
     return {column: _writable(values.get(_PREFIXES.sub("", column))) for column in columns}
 
 

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 import dspy
 
-from ..errors import ModelError, check_count
+from ..errors import DataError, ModelError, check_count
 from ..fitting.intervals import Gain, paired_gain
 from ..lms.budget import Budget
 from ..lms.cost import Cost
@@ -17,11 +17,14 @@ from ..lms.progress import progress_bar
 from ..lms.threads import DEFAULT_THREADS
 from ..tasks.labels import short_list
 from ..tasks.metrics import Scores, row_weights, shares_of
+from ..tasks.sheets import CHOSEN_BY, is_fair
 from ..tasks.splits import row_number
+from ..tasks.targets import Target, label_set, members
 from .frames import as_examples
+from .gold import LabelReader
 from .loop import answer_rows
 from .predictions import failure_of
-from .programs import BlindRunner, LabelReader, ledger_context, on_ledger
+from .programs import BlindRunner, ledger_context, on_ledger
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -63,9 +66,9 @@ class Evaluation(Scores):
         for index, row in enumerate(self.rows):
             groups[row.get("group")].append(index)
         table = {}
-        for name, members in groups.items():
-            scores = Scores([self.gold[i] for i in members], [self.predicted[i] for i in members], self.label_shares)
-            table[name] = [len(members), scores.weighted_f1, scores.macro_f1, scores.accuracy, scores.invalid]
+        for name, own in groups.items():
+            scores = Scores([self.gold[i] for i in own], [self.predicted[i] for i in own], self.label_shares)
+            table[name] = [len(own), scores.weighted_f1, scores.macro_f1, scores.accuracy, scores.invalid]
         columns = ["rows", "weighted_f1", "macro_f1", "accuracy", "invalid"]
         return pd.DataFrame.from_dict(table, orient="index", columns=columns).rename_axis("group").sort_index()
 
@@ -81,8 +84,20 @@ def evaluate(
     progress: bool | None = None,
 ) -> Evaluation:
     """Run any DSPy program over labelled rows. Raises `Stopped` if the budget ends before the rows do."""
+    rows = fair_rows(as_examples(program, rows, label_field))
     with Ledger(budget) as ledger:
         return evaluate_on(ledger, program, rows, label_shares, label_field, num_threads, progress)
+
+
+def fair_rows(rows: Sequence[dspy.Example]) -> list[dspy.Example]:
+    """The rows that a score may rest on."""
+    fair = [row for row in rows if not isinstance(row, dspy.Example) or is_fair(row)]
+    why = "were picked for a sheet, and so are no fair sample"
+    if rows and not fair:
+        raise DataError(f"the test rows {why}. Label a random sample, or remove {CHOSEN_BY!r} to score them anyway.")
+    if len(fair) < len(rows):
+        warnings.warn(f"{len(rows) - len(fair):,} rows are left out of the score: they {why}", stacklevel=3)
+    return fair
 
 
 def evaluate_on(
@@ -132,8 +147,13 @@ def _of_parents(program: dspy.Module, evaluation: Evaluation) -> Scores | None:
         shares = Counter[str]()
         for label, share in zip(parent_of, shares_of(list(parent_of), evaluation.label_shares).tolist(), strict=True):
             shares[parent_of[label]] += share
-    gold = [parent_of.get(label, label) for label in evaluation.gold]
-    return Scores(gold, [label and parent_of.get(label, label) for label in evaluation.predicted], shares)
+
+    def parents(target: Target) -> Target:
+        above = label_set(parent_of.get(label, label) for label in members(target))
+        return above[0] if isinstance(target, str) else above
+
+    predicted = [None if target is None else parents(target) for target in evaluation.predicted]
+    return Scores(list(map(parents, evaluation.gold)), predicted, shares)
 
 
 def gain_between(before: Evaluation, after: Evaluation) -> Gain:

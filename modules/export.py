@@ -12,7 +12,7 @@ from ..lms.endpoint import Endpoint
 from ..lms.exporting import chat_arguments, read_completion
 from ..lms.forks import renew_in_forked_child
 from ..tasks.schema import lettered
-from .predictions import failed
+from .predictions import answer_of, failed
 from .stages import Pending, Stages
 
 
@@ -81,6 +81,6 @@ class Export:
         except RowError as error:
             return failed(error)
         prediction = self._stages.decide(pending, response)
-        if prediction.label is None and response.finish_reason == "length":
+        if answer_of(prediction) is None and response.finish_reason == "length":
             return failed("the reply was cut off at its limit; raise it with classifier.update_config(max_tokens=...)")
         return prediction

@@ -8,6 +8,7 @@ import dspy
 from ..errors import DataError
 from ..tasks.headers import find_column
 from ..tasks.labels import as_text
+from ..tasks.sheets import CHOSEN_BY, RIGHT_LABEL
 
 _FRAME = "the frame"
 _OPTIONAL = ("options", "passage", "group")
@@ -45,9 +46,26 @@ def as_examples(program: dspy.Module, rows: Any, label_field: str | None = None)
     if not hasattr(rows, "columns"):
         raise DataError("labelled rows must be a DataFrame with a column of labels, got a Series")
     field, frame = label_field or "label", rows.rename(columns=str)
-    column = find_column(field, list(frame.columns), _FRAME)
-    pairs = zip(frame_inputs(program, frame.drop(columns=column)), _records(frame[[column]]), strict=True)
-    return [dspy.Example(**inputs, **{field: cells[column]}).with_inputs(*inputs) for inputs, cells in pairs]
+    if RIGHT_LABEL in frame and CHOSEN_BY in frame:
+        frame = _filled_in(frame, field)
+    column = find_column("labels" if "labels" in frame and field not in frame else field, list(frame.columns), _FRAME)
+    others = frame.filter([column, CHOSEN_BY]).rename(columns={column: field})
+    pairs = zip(
+        frame_inputs(program, frame.drop(columns=[column, CHOSEN_BY], errors="ignore")), _records(others), strict=True
+    )
+    return [dspy.Example(**inputs, **cells).with_inputs(*inputs) for inputs, cells in pairs]
+
+
+def _filled_in(frame: Any, field: str) -> Any:
+    """A sheet, perhaps joined to labelled rows, with its right labels as `field`, less the rows that have none."""
+    is_of_sheet = frame[CHOSEN_BY].notna() & (frame[CHOSEN_BY] != "")
+    is_filled = frame[RIGHT_LABEL].notna() & (frame[RIGHT_LABEL].astype(str).str.strip() != "")
+    labels = (
+        frame[RIGHT_LABEL]
+        .astype(object)
+        .where(is_of_sheet.to_numpy(), frame[field].to_numpy() if field in frame else None)
+    )
+    return frame.assign(**{field: labels.to_numpy()})[(is_filled | ~is_of_sheet).to_numpy()]
 
 
 def _records(frame: Any) -> list[dict[str, Any]]:

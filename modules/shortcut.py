@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from ..lms.embedders import Embedded
 from ..tasks.schema import Row
+from ..tasks.targets import Target, members
 from .decision.cascade import Cascade, row_key
 from .decision.monitor import Monitor
 from .evidence.reading import Reading
@@ -31,7 +32,7 @@ class Route(NamedTuple):
     """
 
     known: Known | None = None
-    check: tuple[str, str] | None = None
+    check: tuple[str, Target] | None = None
     is_passed_on: bool = False
 
 
@@ -58,4 +59,6 @@ class Shortcut:
         threshold = self.cascade.review_below
         if threshold is None:
             return False
-        return (reading.confidence or 0) < threshold or reading.label in self.cascade.unvouched
+        return (reading.confidence or 0) < threshold or any(
+            each in self.cascade.unvouched for each in members(reading.label)
+        )

@@ -14,10 +14,12 @@ from ..lms.embedders import Embedded, Embedder, NGrams
 from ..lms.endpoint import Endpoint
 from ..lms.journal import digest
 from ..tasks.schema import Row
+from ..tasks.targets import Target, label_set, members, plain
 from .decision.calibration import Calibration
 from .decision.gate import UNRECORDED, is_unsure, why_closed
 from .evidence.answers import reasoning_in
 from .evidence.reading import PROBABILITIES, Reading, read_reply
+from .predictions import Prediction
 from .questions.prompt import Prompt
 from .questions.settings import answer_settings
 from .shortcut import LOCAL, MODEL, Route, Shortcut
@@ -141,7 +143,7 @@ class Stages:
             self.shortcut.monitor.count(is_local=False)
             if calibration:
                 needs_review = self.shortcut.is_unsure(reading)
-        if self.shortcut and pending.route.check and reading.label:
+        if self.shortcut and pending.route.check and reading.label is not None:
             self._check(self.shortcut, *pending.route.check, reading.label)
         return self._prediction(reading, needs_review, MODEL, lapse)
 
@@ -149,10 +151,10 @@ class Stages:
         self, reading: Reading, needs_review: bool, answered_by: str, lapse: str | None = None
     ) -> dspy.Prediction:
         book = self.prompt.codebook
-        return dspy.Prediction(
-            label=reading.label,
+        return Prediction(
+            **{book.output: plain(reading.label)},
             confidence=reading.confidence,
-            needs_review=needs_review or reading.label in (None, book.catch_all),
+            needs_review=needs_review or reading.label is None or book.catch_all in members(reading.label),
             probabilities=reading.probabilities,
             answered_by=answered_by,
             error=None,
@@ -162,7 +164,7 @@ class Stages:
             **(_parent(reading, book.parent_of) if book.parents else {}),
         )
 
-    def _check(self, shortcut: Shortcut, key: str, students: str, models: str) -> None:
+    def _check(self, shortcut: Shortcut, key: str, students: Target, models: Target) -> None:
         shortcut.monitor.count(is_local=True)
         shortcut.monitor.record(key, agrees=students == models)
         if shortcut.monitor.has_drifted:
@@ -182,7 +184,9 @@ class Stages:
 
 
 def _parent(reading: Reading, parent_of: Mapping[str, str]) -> dict[str, Any]:
-    """The label's parent, with the probability of all its labels together."""
+    """The label's parent, with the probability of all its labels together; or the parents of several labels."""
+    if isinstance(reading.label, tuple):
+        return {"parent": plain(label_set(parent_of[label] for label in reading.label)), "parent_confidence": None}
     parent, confidence = parent_of.get(reading.label or ""), None
     if parent and reading.probabilities:
         confidence = min(1.0, sum(p for label, p in reading.probabilities.items() if parent_of[label] == parent))

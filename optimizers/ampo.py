@@ -9,8 +9,10 @@ from typing import Any, ClassVar
 import dspy
 
 from ..errors import check_count
+from ..tasks.schema import quote
 from ..tasks.splits import stratified_order
-from .branches import Branched
+from ..tasks.targets import members, shown
+from .branches import Branched, branch_in
 from .search.candidate import Candidate
 from .search.estimate import Work
 from .search.optimizer import Rows
@@ -19,7 +21,7 @@ from .search.run import Run
 from .search.setup import Setup
 
 _SAMPLE = 5
-_LOOKED_AT = 4 * _SAMPLE
+_LOOKED_AT, _COVERED, _CONTRASTED, _SHOWN_CHARS = 20, 8, 6, 300
 _MEANINGFUL_VALIDATION = 30
 _IMPORTANCE = re.compile(
     r"[(\[*]*\s*(?:importance|score)(?: score)?[*\s]*[:=]?[*\s]*(\d+(?:\.\d+)?)(?:\s*/\s*10)?[)\]*]*", re.IGNORECASE
@@ -56,16 +58,17 @@ class Summarize(dspy.Signature):
 
 
 class Edit(dspy.Signature):
-    """Write one sentence of at most 30 words that would have led the classifier to the right labels for those cases.
-    Describe what such inputs have in common, and what the right answer to them is. Do not quote them."""
+    """Write one general rule of at most 25 words that covers all the inputs to cover, and none of the others.
+    Mention no particular topic. Give it the form of the rule above."""
 
     instruction: str = dspy.InputField()
-    branches: str = dspy.InputField()
     labels: str = dspy.InputField()
     pattern_of_failure: str = dspy.InputField()
-    cases: str = dspy.InputField()
-    form_of_the_sentence: str = dspy.InputField()
-    edit: str = dspy.OutputField(desc="the sentence")
+    rule_that_misses_some: str = dspy.InputField()
+    inputs_to_cover: str = dspy.InputField()
+    other_inputs: str = dspy.InputField()
+    form_of_the_rule: str = dspy.InputField()
+    rule: str = dspy.OutputField(desc="the rule")
 
 
 class Revise(dspy.Signature):
@@ -135,9 +138,9 @@ class AMPO(Rewriter):
         return [trainset[i] for i in order[size:]], [trainset[i] for i in order[:size]], [] if is_enough else [warning]
 
     def search(self, run: Run) -> None:
-        current, stalled, tries = self._first(run), 0, Counter[object]()
+        current, stalled, tries = self._first(run), 0, Counter[str]()
         for _ in run.rounds(self.depth):
-            failures = run.mistakes(current, _SAMPLE) if self.follow_paper else _alike(run, current, tries)
+            label, failures = (None, run.mistakes(current, _SAMPLE)) if self.revisor else _alike(run, current, tries)
             if not failures:
                 run.stop("no_errors")
                 return
@@ -145,7 +148,7 @@ class AMPO(Rewriter):
             if self.revisor:
                 texts = self._rewritten(run, current, patterns, self.revisor)
             else:
-                texts = self._edited(run, current, patterns, failures)
+                texts = self._edited(run, current, patterns, label, failures)
             revisions = run.children([current] * len(texts), texts, "revision")
             run.board.play(revisions)
             winner = run.board.ranked([current, *revisions])[0]
@@ -159,23 +162,25 @@ class AMPO(Rewriter):
         if not (self.induce or (self.induce is None and not run.setup.student.has_own_instructions(0))):
             return run.seed
         rows = run.rng.sample(run.setup.train, min(_SAMPLE, len(run.setup.train)))
-        examples = "\n\n".join(f"Input: {run.setup.student.show(row)}\nLabel: {run.board.gold[row]}" for row in rows)
+        examples = "\n\n".join(
+            f"Input: {run.setup.student.show(row)}\nLabel: {shown(run.board.gold[row])}" for row in rows
+        )
         texts = run.ask(dspy.Predict(Induce), [{"examples": examples, "labels": run.labels}])
         induced = run.children([run.seed], texts, "induced")
         run.board.play(induced)
         return next(iter(run.board.ranked(induced)), run.seed)
 
     def _patterns(self, run: Run, current: Candidate, failures: list[int]) -> list[str]:
-        shown = {"instruction": run.text(current), "failure": run.describe(current, failures)}
-        lines = run.ask(self.analyzer, [shown], 1.0)[0].splitlines()
+        inputs = {"instruction": run.text(current), "failure": run.describe(current, failures)}
+        lines = run.ask(self.analyzer, [inputs], 1.0)[0].splitlines()
         causes = [cause for line in lines if (cause := " ".join(line.lstrip("-* ").split()))]
         for cause in causes:
             run.note("cause", cause, current)
         listed, rated = "\n".join(f"- {cause}" for cause in causes), []
         if causes and self.summarize:
             wanted = f"A few, and at least {self.patterns + 1}."
-            shown = {"instruction": run.text(current), "causes": listed, "patterns_wanted": wanted}
-            rated = read_patterns(run.ask(self.summarizer, [shown], 0.0)[0])
+            inputs = {"instruction": run.text(current), "causes": listed, "patterns_wanted": wanted}
+            rated = read_patterns(run.ask(self.summarizer, [inputs], 0.0)[0])
         if not rated:
             return [listed] if causes else []
         for pattern, importance in rated:
@@ -184,23 +189,23 @@ class AMPO(Rewriter):
             run.rng.shuffle(rated)
         return [pattern for pattern, _ in rated[: self.patterns]]
 
-    def _edited(self, run: Run, current: Candidate, patterns: list[str], failures: list[int]) -> list[str]:
+    def _edited(
+        self, run: Run, current: Candidate, patterns: list[str], label: str | None, failures: list[int]
+    ) -> list[str]:
         """A small model can write one sentence. Asked for a whole instruction, it writes its directions into it."""
-        tree, forms = Branched.read(run.text(current)), []
-        if self.branch:
-            forms.append("For a new branch: If ..., then ...")
-        if self.deepen and tree.branches:
-            forms.append('To deepen a branch that is about these same inputs: "Branch", its number, and its new text.')
-        form = "\n".join(forms)
-        shown = {"instruction": tree.trunk, "branches": tree.numbered, "labels": run.labels}
-        shown |= {"cases": run.describe(current, failures), "form_of_the_sentence": form}
-        requests = [shown | {"pattern_of_failure": pattern} for pattern in patterns]
-        replies = run.ask(dspy.Predict(Edit), requests, 0.0, not_echoing=f"{form}\n{Edit.instructions}")
-        return [str(tree.edited(reply, may_add=self.branch, may_deepen=self.deepen)) for reply in replies if reply]
+        tree = Branched.read(run.text(current))
+        place = tree.place_of(label) if label and self.deepen else None
+        inputs = {"instruction": tree.trunk, "labels": run.labels, **_cases(run, current, label, failures)}
+        inputs["rule_that_misses_some"] = "" if place is None else tree.branches[place]
+        requests = [inputs | {"pattern_of_failure": pattern} for pattern in patterns]
+        rules = filter(None, map(branch_in, run.ask(dspy.Predict(Edit), requests, 0.0, not_echoing=Edit.instructions)))
+        if place is None and not self.branch:
+            return [str(tree.with_detail(rule)) for rule in rules]
+        return [str(tree.with_branch(rule, place)) for rule in rules]
 
     def _rewritten(self, run: Run, current: Candidate, patterns: list[str], revisor: dspy.Module) -> list[str]:
-        shown = {"instruction": run.text(current), "labels": run.labels, "length": run.length_limit}
-        requests = [shown | {"pattern_of_failure": each, "ways_to_change_it": self._steps()} for each in patterns]
+        inputs = {"instruction": run.text(current), "labels": run.labels, "length": run.length_limit}
+        requests = [inputs | {"pattern_of_failure": each, "ways_to_change_it": self._steps()} for each in patterns]
         return run.ask(revisor, requests, 0.0, not_echoing=self._steps())
 
     def _steps(self) -> str:
@@ -225,16 +230,35 @@ class AMPO(Rewriter):
         return Work(2 * share, calls, 0, 300, 40), Work(passes, 1 + self.depth * calls, longest / 2, asked, longest / 3)
 
 
-def _alike(run: Run, current: Candidate, tries: Counter[object]) -> list[int]:
-    """Failures that one branch could mend: those of the label that is missed most, and has been tried least."""
-    by_label = defaultdict(list)
-    for row in run.mistakes(current, _LOOKED_AT):
-        by_label[run.board.gold[row]].append(row)
+def _alike(run: Run, current: Candidate, tries: Counter[str]) -> tuple[str | None, list[int]]:
+    """The label that is missed most and has been tried least, and failures that a branch for it could mend.
+
+    There is no such label where rows have options, since a letter means something else in every row.
+    """
+    failures, by_label = run.mistakes(current, _LOOKED_AT), defaultdict(list)
+    for row in failures:
+        if run.setup.student.rows[row].get("options") is None:
+            for label in sorted({*members(run.board.gold[row])} - {*members(run.board.answers[current][row].label)}):
+                by_label[label].append(row)
     if not by_label:
-        return []
+        return None, failures[:_SAMPLE]
     label = max(by_label, key=lambda label: len(by_label[label]) / (1 + 2 * tries[label]))
     tries[label] += 1
-    return by_label[label][:_SAMPLE]
+    return label, by_label[label][:_SAMPLE]
+
+
+def _cases(run: Run, current: Candidate, label: str | None, failures: list[int]) -> dict[str, str]:
+    """Shown the failures alone, a small model writes a branch that fits only the first."""
+    if label is None:
+        return {"inputs_to_cover": run.describe(current, failures), "form_of_the_rule": "If the input ..., then ..."}
+    rows = [row for row in run.rng.sample(run.setup.train, len(run.setup.train)) if row not in failures]
+    own = failures + [row for row in rows if label in members(run.board.gold[row])]
+    others = [row for row in rows if label not in members(run.board.gold[row])]
+    return {
+        "inputs_to_cover": "\n".join(f"- {run.setup.student.show(row, _SHOWN_CHARS)}" for row in own[:_COVERED]),
+        "other_inputs": "\n".join(f"- {run.setup.student.show(row, _SHOWN_CHARS)}" for row in others[:_CONTRASTED]),
+        "form_of_the_rule": f"If the input ..., then choose {quote(label)}.",
+    }
 
 
 def read_patterns(reply: str) -> list[tuple[str, float]]:

@@ -3,10 +3,11 @@
 import re
 from dataclasses import dataclass, replace
 
+from ..tasks.schema import quote
+
 _HEADING = "\n\nCases to watch for:"
 _BULLET = "\n- "
-_NUMBERED = re.compile(r"\W*branch (\d+)\W*", re.IGNORECASE)
-_LEAD = re.compile(r"\A(?:[\s\-*#\"]|\d+[.)]|(?:new|add|added)(?: a)?(?: branch)?\W*:)*", re.IGNORECASE)
+_LEAD = re.compile(r"\A(?:[\s\-*#]|\d+[.)]|(?:new|add|added)(?: a)?(?: branch)?\W*:)*", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -20,23 +21,23 @@ class Branched:
         trunk, _, listed = instruction.partition(_HEADING + _BULLET)
         return cls(trunk, tuple(listed.split(_BULLET)) if listed else ())
 
-    @property
-    def numbered(self) -> str:
-        return "\n".join(f"Branch {number}: {branch}" for number, branch in enumerate(self.branches, 1))
+    def place_of(self, label: str) -> int | None:
+        """Of the branch that leads to this label."""
+        return next((place for place, branch in enumerate(self.branches) if quote(label) in branch), None)
 
-    def edited(self, reply: str, *, may_add: bool, may_deepen: bool) -> "Branched":
-        """A reply that begins with a branch's number deepens that branch. Any other is a new branch or, where none
-        may be added, more detail for the trunk."""
-        line = next((line for line in reply.splitlines() if not line.rstrip(" *").endswith(":") and line.strip()), "")
-        numbered = _NUMBERED.match(line)
-        text = " ".join(_LEAD.sub("", line[numbered.end() if numbered else 0 :]).replace("**", "").split())
-        if not text:
-            return self
-        if may_deepen and numbered and 0 <= (place := int(numbered[1]) - 1) < len(self.branches):
-            return replace(self, branches=(*self.branches[:place], text, *self.branches[place + 1 :]))
-        if may_add:
-            return replace(self, branches=(*self.branches, text))
+    def with_branch(self, text: str, place: int | None) -> "Branched":
+        """In place of the one at `place`, or else as a new one."""
+        place = len(self.branches) if place is None else place
+        return replace(self, branches=(*self.branches[:place], text, *self.branches[place + 1 :]))
+
+    def with_detail(self, text: str) -> "Branched":
         return replace(self, trunk=f"{self.trunk} {text}")
 
     def __str__(self) -> str:
         return _BULLET.join([self.trunk + _HEADING, *self.branches]) if self.branches else self.trunk
+
+
+def branch_in(reply: str) -> str:
+    """The first line that says anything, without a bullet or a heading."""
+    line = next((line for line in reply.splitlines() if line.strip() and not line.rstrip(" *").endswith(":")), "")
+    return " ".join(_LEAD.sub("", line).replace("**", "").split())

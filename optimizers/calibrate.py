@@ -1,6 +1,6 @@
 """Calibrate: weigh the model's answer against the rows' own words, and choose which rows need review."""
 
-from .calibration.fitter import Fitter
+from .calibration.kinds import fitter_for
 from .calibration.material import Material
 from .calibration.optimizer import HeadOptimizer
 from .search.estimate import Work
@@ -20,7 +20,7 @@ class Calibrate(HeadOptimizer):
     def search(self, run: Run) -> None:
         material = Material(run, self.embedder)
         run.next_round(material.place)
-        run.choose(Fitter(run, material).calibrated(run.seed))
+        run.choose(fitter_for(run, material).calibrated(run.seed))
 
     def work(self, setup: Setup) -> tuple[Work, Work]:
         return Work(setup.choosing_share), Work(setup.choosing_share)

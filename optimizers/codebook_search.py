@@ -7,6 +7,7 @@ from ..errors import DataError, check_choice, check_count
 from ..lms.embedders import DEFAULT_MODEL
 from ..modules.classifier import Classifier
 from .calibration.fitter import Fitter
+from .calibration.kinds import fitter_for
 from .calibration.material import Material
 from .calibration.optimizer import HeadOptimizer
 from .codebook import Calibration, Definitions, FixedExamples, Framing, NearestExamples, Rules, Step
@@ -102,7 +103,7 @@ class CodebookSearch(HeadOptimizer):
         is_calibrated = any(isinstance(step, Calibration) for step in steps)
         uses_embedder = is_calibrated or any(isinstance(step, NearestExamples) for step in steps)
         material = Material(run, self.embedder if uses_embedder else None)
-        fitter = Fitter(run, material) if is_calibrated else None
+        fitter = fitter_for(run, material) if is_calibrated else None
         search = Search(run, material, Judge(run, fitter), self._limits(run.setup))
         try:
             for step in steps:

@@ -22,18 +22,23 @@ from ..lms.ledger import Ledger
 from ..lms.progress import progress_bar
 from ..lms.threads import DEFAULT_THREADS
 from ..lms.tracked import require_lm
-from ..modules.bulk import RowLike
+from ..modules.bulk import RowLike, inputs_of
 from ..modules.classifier import Classifier
-from ..modules.evaluation import Evaluation
+from ..modules.evaluation import Evaluation, fair_rows
 from ..modules.frames import as_examples
-from ..modules.programs import LabelReader, clone
+from ..modules.gold import LabelReader
+from ..modules.programs import clone
 from ..modules.router import Router
 from ..modules.token_use import TokenUse
-from ..tasks.splits import input_key
+from ..tasks.sampling import Reservoir
+from ..tasks.sheets import corrected
+from ..tasks.splits import input_key, target_of
+from ..tasks.targets import plain
 from .calibrate import Calibrate
 from .calibration.material import loaded
 from .distillation.job import Job, Refusal, Settings, usual_asked
-from .distillation.rows import random_selection
+from .distillation.nested import around, classifier_in, passed_on
+from .distillation.rows import random_selection, rows_kept
 from .distillation.teacher import Teacher, Unlabelled
 from .search.allowance import Allowance
 from .search.distillation import Distillation
@@ -91,27 +96,34 @@ class Distill(Teleprompter):
         valset: Rows | None = None,
         testset: Rows = (),
     ) -> Any:
-        """A copy of `student`, a `Classifier` or a `Router`, with its `.report`.
+        """A copy of `student`, a `Classifier`, a `Router` or a module that holds one classifier, with its `.report`.
 
         Args:
             trainset, valset: Labelled rows, if there are any. They teach too, and measure F1.
             unlabelled: Texts, or mappings of inputs: a fair sample of the rows that will come.
             teacher: Accepted for DSPy's sake and not used. In DSPy's terms the teacher is the `student`.
         """
-        trainset, valset, testset = (as_examples(_checked(student), each) for each in (trainset, valset, testset))
-        labelled, rows = self._rows(student, [*trainset, *valset], unlabelled, testset)
-        facts = self._facts(student, labelled, rows) if self.run_dir else None
+        is_nested = not isinstance(student, Classifier | Router)
+        inner = classifier_in(student) if is_nested else student
+        trainset, valset, testset = (as_examples(student, each) for each in (trainset, valset, testset))
+        labelled, testset = _respelled(student, corrected([*trainset, *valset])), fair_rows(testset)
+        if is_nested:
+            given = self._sample(student, unlabelled)
+            data = [stable_form(given)]
+        else:
+            rows = self._rows(student, labelled, unlabelled, testset)
+            data = _keys(rows)
+        facts = self._facts(student, labelled, data) if self.run_dir else None
         with Ledger(with_defaults(self.budget), journal=open_journal(self.run_dir, facts)) as ledger:
-            by_group, results = rows_by_group(student, labelled), {}
-            kept_back = Tally(calls=2 * len(testset))
-            for index, (name, classifier) in enumerate(student.groups().items()):
-                shares = shares_for(name, self.label_shares)
-                settings = Settings(self.agreement, self._max_asked, shares, (), self.seed)
-                allowance = Allowance(ledger, len(rows) - index, kept_back)
-                results[name] = self._distill(
-                    classifier, rows[classifier], by_group[classifier], settings, ledger, allowance
+            if is_nested:
+                labelled, held_out = (
+                    self._inside(student, each, ledger) for each in (labelled, _respelled(student, testset))
                 )
-            result = router_of(results) if isinstance(student, Router) else results[""]
+                rows = self._rows(
+                    inner, labelled, filter(None, passed_on(student, given, ledger, self.num_threads)), held_out
+                )
+            result = self._distill_groups(inner, rows, labelled, ledger, Tally(calls=2 * len(testset)))
+            result = around(student, result) if is_nested else result
             if testset:
                 report = tested(student, result, testset, ledger, num_threads=self.num_threads, progress=self.progress)
                 result = clone(student) if report.rejected else result
@@ -123,7 +135,8 @@ class Distill(Teleprompter):
 
     def run_name(self, student: Any, *, trainset: Rows = (), unlabelled: Iterable[RowLike], testset: Rows = ()) -> str:
         """A folder name that is the same for two compiles only if one may resume the other."""
-        return digest(self._facts(student, *self._rows(student, trainset, unlabelled, testset)))[:12]
+        labelled = _respelled(student, corrected(trainset))
+        return digest(self._facts(student, labelled, _keys(self._rows(student, labelled, unlabelled, testset))))[:12]
 
     @property
     def _max_asked(self) -> int:
@@ -131,14 +144,40 @@ class Distill(Teleprompter):
 
     def _rows(
         self, student: Any, labelled: Rows, unlabelled: Iterable[RowLike], testset: Rows
-    ) -> tuple[Rows, dict[Classifier, list[Unlabelled]]]:
-        labelled, rng = _respelled(student, labelled), random.Random(self.seed)
+    ) -> dict[Classifier, list[Unlabelled]]:
         held_out = _respelled(student, testset)
-        return labelled, random_selection(student, unlabelled, labelled, held_out, self._max_asked, rng)
+        return random_selection(student, unlabelled, labelled, held_out, self._max_asked, random.Random(self.seed))
 
-    def _facts(self, student: Any, labelled: Rows, rows: dict[Classifier, list[Unlabelled]]) -> dict[str, Any]:
+    def _sample(self, module: dspy.Module, rows: Iterable[RowLike]) -> list[Mapping[str, Any]]:
+        """Where the module has other predictors, each row may cost a call before it reaches the classifier."""
+        size = rows_kept(self._max_asked) if len(module.predictors()) == 1 else self._max_asked
+        sample = Reservoir[Mapping[str, Any]](size, random.Random(self.seed))
+        for row in inputs_of(module, rows):
+            sample.offer(row)
+        return sample.shuffled()
+
+    def _inside(self, module: dspy.Module, rows: Rows, ledger: Ledger) -> list[dspy.Example]:
+        """Labelled rows as the module's classifier gets them."""
+        pairs = zip(
+            passed_on(module, [dict(row.inputs()) for row in rows], ledger, self.num_threads), rows, strict=True
+        )
+        return [dspy.Example(**given, **row.labels()).with_inputs(*given) for given, row in pairs if given]
+
+    def _distill_groups(
+        self, student: Any, rows: dict[Classifier, list[Unlabelled]], labelled: Rows, ledger: Ledger, kept_back: Tally
+    ) -> Any:
+        by_group, results = rows_by_group(student, labelled), {}
+        for index, (name, classifier) in enumerate(student.groups().items()):
+            settings = Settings(self.agreement, self._max_asked, shares_for(name, self.label_shares), (), self.seed)
+            allowance = Allowance(ledger, len(rows) - index, kept_back)
+            results[name] = self._distill(
+                classifier, rows[classifier], by_group[classifier], settings, ledger, allowance
+            )
+        return router_of(results) if isinstance(student, Router) else results[""]
+
+    def _facts(self, student: Any, labelled: Rows, unlabelled: list[Any]) -> dict[str, Any]:
         return {
-            "data": [[sorted(row.items()) for row in labelled], [[each.key for each in own] for own in rows.values()]],
+            "data": [[sorted(row.items()) for row in labelled], unlabelled],
             "settings": ["Distill", self.seed, stable_form(student)],
             "models": [stable_form(require_lm(each.lm)) for each in student.predictors()],
         }
@@ -202,16 +241,16 @@ class Distill(Teleprompter):
         return report.evaluation if fit else report.seed_evaluation
 
 
-def _checked(student: Any) -> Classifier | Router:
-    if not isinstance(student, Classifier | Router):
-        raise DataError(f"Distill compiles a Classifier or a Router, got {student!r}")
-    return student
+def _keys(rows: dict[Classifier, list[Unlabelled]]) -> list[Any]:
+    return [[each.key for each in own] for own in rows.values()]
 
 
-def _respelled(program: Classifier | Router, rows: Rows) -> list[dspy.Example]:
-    """The rows, each with its label as the program spells it."""
-    gold = LabelReader(program, rows).gold if rows else []
-    return [row.copy(label=label).with_inputs(*row.inputs()) for row, label in zip(rows, gold, strict=True)]
+def _respelled(program: dspy.Module, rows: Rows) -> list[dspy.Example]:
+    """The rows, each with its `label` as the program spells it."""
+    if not rows:
+        return []
+    reader = LabelReader(program, rows)
+    return [row.without(reader.field).copy(label=plain(label)) for row, label in zip(rows, reader.gold, strict=True)]
 
 
 def _readable(classifier: Classifier, rows: Rows) -> list[dspy.Example]:
@@ -230,7 +269,7 @@ def _earlier_evaluation(classifier: Classifier, rows: Rows) -> Evaluation | None
         return None
     is_unchanged = report.prompt == classifier.current_prompt().described
     scored = list(zip(map(input_key, report.evaluation.rows), report.evaluation.gold, strict=True))
-    is_on_these = len(set(scored)) == len(scored) and set(scored) <= {(input_key(row), row.label) for row in rows}
+    is_on_these = len(set(scored)) == len(scored) and set(scored) <= {(input_key(row), target_of(row)) for row in rows}
     return report.evaluation if is_unchanged and is_on_these else None
 
 

@@ -28,7 +28,7 @@ from ..optimizers.search.student import Student
 from ..tasks.atomic import replacing
 from .holdout import Trial
 
-CLASSIFIER_SETTINGS = set(SWITCHES) - {"catch_all"}
+CLASSIFIER_SETTINGS = set(SWITCHES) - {"catch_all", "multi_label"}
 _ROOM_TO_GROW = 3000
 
 

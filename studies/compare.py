@@ -17,6 +17,7 @@ from ..lms.inheritance import Inheriting, format_1_runs
 from ..lms.threads import DEFAULT_THREADS
 from ..modules.classifier import Classifier
 from ..tasks.metrics import Scores
+from ..tasks.targets import from_plain
 from ..tasks.task import Task
 from .cells import CLASSIFIER_SETTINGS, Cell, stored_result
 from .holdout import trial
@@ -96,7 +97,8 @@ def _gain(before: dict[str, Any], after: dict[str, Any]) -> Gain:
     old, new = dict(before.get("answers", [])), dict(after.get("answers", []))
     if not (rows := sorted(old.keys() & new.keys())):
         return Gain(math.nan, math.nan, math.nan)
-    return paired_gain([after["gold"][r] for r in rows], [old[r] for r in rows], [new[r] for r in rows])
+    gold, was, now = ([from_plain(each[row]) for row in rows] for each in (after["gold"], old, new))
+    return paired_gain(gold, was, now)
 
 
 def _table(cells: list[Cell], results: list[dict[str, Any]], settings: list[str]) -> "pd.DataFrame":
@@ -109,7 +111,8 @@ def _table(cells: list[Cell], results: list[dict[str, Any]], settings: list[str]
         compiling, production = Tally(*result["compile"]), Tally(*result.get("production", ()))
         row = {"method": cell.method, **{name: cell.settings.get(name) for name in settings}, "seed": cell.seed}
         if answers := dict(result.get("answers", [])):
-            scores, gain = Scores([result["gold"][r] for r in answers], list(answers.values())), _gain(baseline, result)
+            gold = [from_plain(result["gold"][place]) for place in answers]
+            scores, gain = Scores(gold, list(map(from_plain, answers.values()))), _gain(baseline, result)
             row |= {"weighted_f1": scores.weighted_f1, "gain": gain.gain, "gain_low": gain.low, "gain_high": gain.high}
             row |= {"verdict": "baseline" if result is baseline else gain.verdict, "invalid": scores.invalid}
             row |= {"tokens_a_row": production.tokens / len(answers)}

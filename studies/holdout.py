@@ -10,7 +10,9 @@ import dspy
 from ..errors import DataError
 from ..modules.classifier import Classifier
 from ..modules.router import Router
-from ..tasks.splits import hold_out, input_key, label_shares, split_per_label
+from ..tasks.holding_out import Copies, hold_out
+from ..tasks.sheets import is_fair
+from ..tasks.splits import input_key, label_shares, split_per_label
 from ..tasks.task import Task
 
 
@@ -57,9 +59,13 @@ def apart_from(task: Task, held_out: list[dspy.Example]) -> Task:
 
 
 def _of_one_taxonomy(rows: list[dspy.Example], per_label: int, test_rows: int, seed: int) -> Trial:
-    kept, test = hold_out(rows, test_rows, seed)
+    copies = Copies(rows)
+    held = hold_out(rows, copies, test_rows, seed)
+    kept, test = [rows[index] for index in copies.apart_from(held)], [rows[index] for index in held]
     train = split_per_label(kept, per_label, seed, keep_one=False)[0]
-    return Trial(kept, train, test, None if _was_picked_by_label(rows) else label_shares(kept))
+    fair = list(filter(is_fair, rows))
+    tells_of_traffic = fair and isinstance(fair[0].label, str) and not _was_picked_by_label(fair)
+    return Trial(kept, train, test, label_shares(list(filter(is_fair, kept))) if tells_of_traffic else None)
 
 
 def _was_picked_by_label(rows: list[dspy.Example]) -> bool:
@@ -70,7 +76,7 @@ def _was_picked_by_label(rows: list[dspy.Example]) -> bool:
 
 def seed_program(task: Task, **options: Any) -> Classifier | Router:
     """A classifier for the task, or a router with one for each group."""
-    options["inputs"] = task.inputs
+    options |= {"inputs": task.inputs, "multi_label": task.multi_label}
     if "options" in task.examples[0]:
         options.setdefault("instructions", "Choose the option that best answers the question.")
     if "group" not in task.examples[0]:

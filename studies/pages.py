@@ -15,7 +15,8 @@ from ..lms.cost import dollars
 from ..modules.evaluation import Evaluation
 from ..optimizers.search.report import Report
 from ..tasks.atomic import replacing
-from ..tasks.metrics import INVALID, is_right
+from ..tasks.metrics import INVALID
+from ..tasks.targets import as_cell, is_right
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -118,7 +119,7 @@ def _confusions(evaluation: Evaluation) -> list[dict[str, Any]]:
     groups = defaultdict(list)
     for row, gold, predicted in zip(evaluation.rows, evaluation.gold, evaluation.predicted, strict=True):
         if not is_right(gold, predicted):
-            groups[gold, predicted or INVALID].append(" | ".join(map(str, row.inputs().values())))
+            groups[as_cell(gold), as_cell(predicted) or INVALID].append(" | ".join(map(str, row.inputs().values())))
     commonest = sorted(groups.items(), key=lambda item: -len(item[1]))[:_CONFUSIONS]
     return [
         {"gold": gold, "predicted": predicted, "count": len(texts), "texts": texts[:_ROWS_A_CONFUSION]}

@@ -6,17 +6,21 @@ from typing import Any
 import dspy
 
 from ..errors import require_extra
+from ..modules.predictions import answer_of
+from ..tasks.targets import as_cell
 
 
 def is_right(example: dspy.Example, prediction: dspy.Prediction, trace: Any = None) -> bool:
-    return bool(prediction.label == example.label)
+    return answer_of(prediction) == answer_of(example)
 
 
 def with_feedback(
     gold: dspy.Example, pred: dspy.Prediction, trace: Any = None, pred_name: Any = None, pred_trace: Any = None
 ) -> dspy.Prediction:
-    feedback = "Right." if is_right(gold, pred) else f"Wrong: the answer was {pred.label}."
-    return dspy.Prediction(score=float(is_right(gold, pred)), feedback=f"{feedback} The right label is {gold.label}.")
+    feedback = "Right." if is_right(gold, pred) else f"Wrong: the answer was {as_cell(answer_of(pred))}."
+    return dspy.Prediction(
+        score=float(is_right(gold, pred)), feedback=f"{feedback} The right label is {as_cell(answer_of(gold))}."
+    )
 
 
 def gepa(prompt_model: dspy.BaseLM, num_threads: int) -> Any:

@@ -7,10 +7,14 @@ from enum import Enum
 from typing import Any
 
 from ..errors import DataError
-from .labels import MAX_LABEL_CHARS, fold, tidy_label
+from .labels import as_text, fold, tidy_label
+from .targets import NO_LABELS
 
 _CHOSEN_FROM = 0.5
-_LIST_SEPARATOR = re.compile(r"[,;|]")
+_LONGEST_LIST = 20_000
+_LIST_SEPARATOR, _SURE_SEPARATOR = re.compile(r"[,;|]"), re.compile(r"[;|\r\n]")
+_ON = {"1", "1.0", "true", "yes", "y", "x", "\u2713"}
+_OFF = {"", "0", "0.0", "false", "no", "n", "-"}
 
 
 def with_wanted(record: dict[str, Any], wanted: Sequence[str]) -> dict[str, Any]:
@@ -42,7 +46,7 @@ def _choices(annotations: list[Any]) -> list[Any]:
 
 def labels_in(cell: Any) -> list[str]:
     """The different labels of a cell that holds one, a list (perhaps written out as text), or a score for each."""
-    if isinstance(cell, str) and cell.lstrip().startswith(("['", '["', "[]")) and len(cell) <= MAX_LABEL_CHARS:
+    if isinstance(cell, str) and _is_written_list(cell):
         try:
             cell = ast.literal_eval(cell.strip())
         except (ValueError, SyntaxError, TypeError):
@@ -55,6 +59,48 @@ def labels_in(cell: Any) -> list[str]:
     if any(map(_is_list, values)):
         raise DataError(f"a list of labels must hold names, got {str(cell)[:60]}")
     return list({fold(name): name for name in map(tidy_label, values) if name}.values())
+
+
+def _is_written_list(cell: str) -> bool:
+    return cell.lstrip().startswith(("['", '["', "[]")) and len(cell) <= _LONGEST_LIST
+
+
+def label_lists(cells: Sequence[Any], known: Iterable[str] = ()) -> list[list[str]]:
+    """The labels in each cell of a column whose rows may have several, or none. A known label is never split.
+
+    A comma separates labels in a column that has no other separator, or else between two that also stand alone.
+    """
+    names = set(map(fold, known))
+    is_joined = [isinstance(cell, str) and not _is_written_list(cell) for cell in cells]
+    pieces = [
+        (_parts(cell, _SURE_SEPARATOR, names) if joined else labels_in(cell))
+        for cell, joined in zip(cells, is_joined, strict=True)
+    ]
+    has_no_other = not any(joined and len(own) > 1 for own, joined in zip(pieces, is_joined, strict=True))
+    alone = names | {fold(piece) for own in pieces for piece in own}
+    lists = []
+    for own, joined in zip(pieces, is_joined, strict=True):
+        labels = []
+        for piece in own:
+            parts = _parts(piece, _LIST_SEPARATOR, names) if joined else [piece]
+            labels += parts if has_no_other or alone.issuperset(map(fold, parts)) else [piece]
+        lists.append([label for label in labels_in(labels) if fold(label) != NO_LABELS])
+    return lists
+
+
+def _parts(text: str, separator: re.Pattern[str], known: Collection[str]) -> list[str]:
+    return labels_in([text] if fold(text) in known else separator.split(text))
+
+
+def ticked(cells: Mapping[str, Any], columns: Sequence[str]) -> list[str]:
+    """The names of the one-hot columns that are set."""
+    marks = {column: fold(as_text(cells.get(column))) for column in columns}
+    for column, mark in marks.items():
+        if mark not in _ON and mark not in _OFF:
+            raise DataError(
+                f"the label column {column!r} must hold 1 or 0, yes or no, or x or nothing; got {mark[:60]!r}"
+            )
+    return [tidy_label(column) for column, mark in marks.items() if mark in _ON]
 
 
 def _is_list(value: Any) -> bool:

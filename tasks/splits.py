@@ -8,6 +8,7 @@ import dspy
 
 from ..errors import check_count
 from .labels import fold
+from .targets import Target, from_plain, members, strata
 
 
 def input_names(example: dspy.Example) -> list[str]:
@@ -21,6 +22,18 @@ def input_names(example: dspy.Example) -> list[str]:
 def input_key(example: dspy.Example) -> str:
     """Equal for rows whose inputs differ only in case, spacing or Unicode form."""
     return "\x1f".join(fold(str(example[name])) for name in sorted(input_names(example)))
+
+
+def target_of(example: dspy.Example) -> Target:
+    return from_plain(example.label)
+
+
+def labels_of(example: dspy.Example) -> tuple[str, ...]:
+    return members(target_of(example))
+
+
+def strata_of(examples: Sequence[dspy.Example]) -> list[str]:
+    return strata(list(map(target_of, examples)))
 
 
 def row_number(example: dspy.Example, index: int) -> int:
@@ -37,7 +50,7 @@ def numbered(examples: Sequence[dspy.Example]) -> list[dspy.Example]:
 
 
 def label_shares(examples: Sequence[dspy.Example]) -> dict[str, float]:
-    counts = Counter(example.label for example in examples)
+    counts = Counter(label for example in examples for label in labels_of(example))
     return {label: count / len(examples) for label, count in sorted(counts.items())}
 
 
@@ -46,22 +59,21 @@ def split_per_label(
 ) -> tuple[list[dspy.Example], list[dspy.Example]]:
     """Training rows and the rest. With `keep_one`, a label's last text is left over unless it is its only one."""
     check_count("per_label", per_label)
-    rows = [(input_key(example), example) for example in examples]
+    rows = list(zip(map(input_key, examples), strata_of(examples), examples, strict=True))
     random.Random(seed).shuffle(rows)
-    labels_of, texts_left = defaultdict[str, set[str]](set), Counter[str]()
-    for key, example in rows:
-        texts_left[example.label] += example.label not in labels_of[key]
-        labels_of[key].add(example.label)
+    given, texts_left = defaultdict[str, set[str]](set), Counter[str]()
+    for key, label, _ in rows:
+        texts_left[label] += label not in given[key]
+        given[key].add(label)
     train: dict[str, dspy.Example] = {}
     taken = Counter[str]()
     # A text under two labels would teach noise, so it is taken last.
-    for key, example in sorted(rows, key=lambda row: len(labels_of[row[0]])):
-        label = example.label
+    for key, label, example in sorted(rows, key=lambda row: len(given[row[0]])):
         if key not in train and taken[label] < per_label and (texts_left[label] > keep_one or not taken[label]):
             train[key] = example
             taken[label] += 1
-            texts_left.subtract(labels_of[key])
-    return list(train.values()), [example for key, example in rows if key not in train]
+            texts_left.subtract(given[key])
+    return list(train.values()), [example for key, _, example in rows if key not in train]
 
 
 def stratified_order(labels: Sequence[str], rng: random.Random) -> list[int]:
@@ -70,10 +82,10 @@ def stratified_order(labels: Sequence[str], rng: random.Random) -> list[int]:
     for index, label in enumerate(labels):
         groups[label].append(index)
     places = {}
-    for members in groups.values():
-        rng.shuffle(members)
-        for rank, index in enumerate(members):
-            places[index] = (rank + rng.random()) / len(members)
+    for own in groups.values():
+        rng.shuffle(own)
+        for rank, index in enumerate(own):
+            places[index] = (rank + rng.random()) / len(own)
     return sorted(places, key=places.__getitem__)
 
 
@@ -88,21 +100,3 @@ def spread_over_labels(labels: Sequence[str], most: int, rng: random.Random, at_
         seen[labels[index]] += 1
     ranked = sorted(turns, key=turns.__getitem__)
     return sorted(index for place, index in enumerate(ranked) if place < most or turns[index] < at_least)
-
-
-def hold_out(examples: Sequence[dspy.Example], most: int, seed: int) -> tuple[list[dspy.Example], list[dspy.Example]]:
-    """The rows kept, and up to `most` held out. Both sides have about the label shares of the whole.
-
-    At most half of a label's texts are held out, and no text lands on both sides.
-    """
-    check_count("test_rows", most, 0)
-    keys = [input_key(example) for example in examples]
-    distinct = list(dict(zip(keys, examples, strict=True)).items())
-    room = {label: count // 2 for label, count in Counter(row.label for _, row in distinct).items()}
-    held: dict[str, dspy.Example] = {}
-    for index in stratified_order([row.label for _, row in distinct], random.Random(seed)):
-        key, row = distinct[index]
-        if len(held) < most and room[row.label]:
-            room[row.label] -= 1
-            held[key] = row
-    return [row for key, row in zip(keys, examples, strict=True) if key not in held], list(held.values())

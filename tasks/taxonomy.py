@@ -14,11 +14,21 @@ _PARENTS = ("parent",)
 
 
 class Taxonomy(dict[str, str]):
-    """Each label's description. `parents` has the parent of each label that has one."""
+    """Each label's description.
 
-    def __init__(self, descriptions: Mapping[str, str], parents: Mapping[str, str] | None = None) -> None:
+    Attributes:
+        parents: The parent of each label that has one.
+        renamed: The present name for each name that a label once had.
+    """
+
+    def __init__(
+        self,
+        descriptions: Mapping[str, str],
+        parents: Mapping[str, str] | None = None,
+        renamed: Mapping[str, str] | None = None,
+    ) -> None:
         super().__init__(descriptions)
-        self.parents = dict(parents or {})
+        self.parents, self.renamed = dict(parents or {}), dict(renamed or {})
 
 
 def read_labels(path: str | os.PathLike[str], *, encoding: str = "utf-8", sheet: str | None = None) -> Taxonomy:

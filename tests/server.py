@@ -27,8 +27,12 @@ class Seen:
     @property
     def row(self):
         """The text to classify, or None if this is not one of the classifier's own requests."""
-        found = re.findall(r'^(?:Text|Question): (".*")$', self.text, re.MULTILINE)
-        return json.loads(found[-1]) if found and '{"' in self.text and '"label": "..."' in self.text else None
+        found = re.findall(r'^(?:Text|Question|description): (".*")$', self.text, re.MULTILINE)
+        return json.loads(found[-1]) if found and '{"' in self.text and self.asks_for_labels else None
+
+    @property
+    def asks_for_labels(self):
+        return '"label": "..."' in self.text or '"labels": [...]' in self.text
 
     @property
     def head(self):
@@ -178,11 +182,17 @@ def _parse(body):
 def _logprobs(seen, reply):
     if seen.alternatives is None or not reply.chances:
         return []
-    label = json.loads(reply.text)["label"]
+    answer = json.loads(reply.text)
     ranked = sorted(reply.chances.items(), key=lambda item: -item[1])[: seen.alternatives]
     top = [{"token": name, "logprob": log(chance)} for name, chance in ranked]
-    tokens = [('{"', 0, []), ("label", 0, []), ('":', 0, []), (' "', 0, [])]
-    tokens += [(label, log(reply.chances[label]), top), ('"}', 0, [])]
+    if "labels" in answer:
+        tokens = [('{"labels": [', 0, [{"token": '{"labels": [', "logprob": 0}])]
+        for place, label in enumerate(answer["labels"]):
+            tokens += [(', "' if place else '"', 0, []), (label, log(reply.chances[label]), top), ('"', 0, [])]
+        tokens.append(("]}", 0, []))
+    else:
+        tokens = [('{"', 0, []), ("label", 0, []), ('":', 0, []), (' "', 0, [])]
+        tokens += [(answer["label"], log(reply.chances[answer["label"]]), top), ('"}', 0, [])]
     return [{"token": token, "logprob": logprob, "top_logprobs": top} for token, logprob, top in tokens]
 
 

@@ -40,7 +40,7 @@ def trained(given, gold, shares):
     weights = (shares[gold] / np.bincount(gold)[gold])[None]
 
     def weighted_f1(codes):
-        return Confusions(gold.tolist(), codes.tolist()).metric("weighted_f1", weights)[0]
+        return Confusions(list(map(str, gold)), list(map(str, codes))).metric("weighted_f1", weights)[0]
 
     return train_head(given, gold, np.log(shares / shares.mean()), weighted_f1, floor=1)
 

@@ -8,8 +8,9 @@ from collections import Counter
 
 import dspy
 import pytest
+import world
 from server import DROP, STALL, Error, Reply
-from world import LABELS, SEED, World, rows
+from world import LABELS, SEED, World
 
 from labelwright import Budget, Classifier, Router, Task, compare, evaluate, load, with_price
 from labelwright.errors import BudgetError, DataError, ModelError, RunFolderError
@@ -22,6 +23,21 @@ pytestmark = pytest.mark.filterwarnings("ignore::labelwright.optimizers.search.o
 REWRITERS = [APE, OPRO, APEOPRO, ProTeGi, AMPO]
 SEARCHERS = [*REWRITERS, CodebookSearch]
 ALL = [*SEARCHERS, Calibrate]
+
+
+@pytest.fixture(params=[False, True], ids=["one label", "several"])
+def multi_label(request):
+    return request.param
+
+
+@pytest.fixture
+def program(multi_label):
+    return Classifier(LABELS, SEED, multi_label=multi_label)
+
+
+@pytest.fixture
+def rows(multi_label):
+    return world.several if multi_label else world.rows
 
 
 def each(methods):
@@ -38,7 +54,7 @@ def outcome(compiled):
 
 
 @each(SEARCHERS)
-def test_improves_and_leaves_the_student_alone(method, server, program):
+def test_improves_and_leaves_the_student_alone(method, server, program, rows):
     before = program.dump_state()
     compiled = make(method).compile(program, trainset=rows())
     assert program.dump_state() == before and program.report is None
@@ -48,7 +64,7 @@ def test_improves_and_leaves_the_student_alone(method, server, program):
 
 
 @each(ALL)
-def test_the_bill_is_the_servers_and_nothing_is_paid_twice(method, server, program):
+def test_the_bill_is_the_servers_and_nothing_is_paid_twice(method, server, program, rows):
     cost = make(method).compile(program, trainset=rows()).report.cost
     assert (cost.calls, cost.input_tokens, cost.output_tokens) == (
         server.calls,
@@ -61,7 +77,7 @@ def test_the_bill_is_the_servers_and_nothing_is_paid_twice(method, server, progr
 
 
 @each(ALL)
-def test_the_report_holds_every_candidate(method, server, program):
+def test_the_report_holds_every_candidate(method, server, program, rows):
     report = make(method).compile(program, trainset=rows()).report
     table = report.candidates
     assert list(table.id) == list(range(len(table))) and table.origin[0] == "seed"
@@ -71,7 +87,7 @@ def test_the_report_holds_every_candidate(method, server, program):
 
 
 @each(ALL)
-def test_what_was_scored_is_what_ships(method, server, program, tmp_path):
+def test_what_was_scored_is_what_ships(method, server, program, rows, tmp_path):
     compiled = make(method).compile(program, trainset=rows())
     scored = [seen.body for seen in server.seen]
     compiled.save(tmp_path / "saved.json")
@@ -81,7 +97,7 @@ def test_what_was_scored_is_what_ships(method, server, program, tmp_path):
 
 
 @each(ALL)
-def test_no_row_is_scored_by_a_prompt_that_shows_it(method, server, program):
+def test_no_row_is_scored_by_a_prompt_that_shows_it(method, server, program, rows):
     program.demos = rows()[:3]
     compiled = make(method).compile(program, trainset=rows())
     assert compiled.demos[:3] == program.demos
@@ -89,7 +105,7 @@ def test_no_row_is_scored_by_a_prompt_that_shows_it(method, server, program):
 
 
 @each(ALL)
-def test_test_rows_are_seen_last_and_by_no_prompt(method, server, program):
+def test_test_rows_are_seen_last_and_by_no_prompt(method, server, program, rows):
     held_out = rows(3, start=50)
     report = make(method).compile(program, trainset=rows(), testset=held_out).report
     mentions = [any(row.text in seen.text for row in held_out) for seen in server.seen]
@@ -99,7 +115,7 @@ def test_test_rows_are_seen_last_and_by_no_prompt(method, server, program):
 
 
 @each(REWRITERS)
-def test_the_seed_stands_when_nothing_beats_it(method, serve, program):
+def test_the_seed_stands_when_nothing_beats_it(method, serve, program, rows):
     world = World()
     server = serve(lambda seen: world(seen) if seen.row else f"Sort the tour somehow, way {random.random()}.")
     program.set_lm(server.lm())
@@ -118,7 +134,7 @@ def test_the_seed_stands_when_nothing_beats_it(method, serve, program):
         "I'm sorry, I can't.",
     ],
 )
-def test_unusable_proposals_are_never_scored(method, reply, server, program):
+def test_unusable_proposals_are_never_scored(method, reply, server, program, rows):
     server.fault = lambda seen: None if seen.row else Reply(reply) if isinstance(reply, str) else reply
     compiled = make(method, **{"steps": ["definitions"]} if method is CodebookSearch else {}).compile(
         program, trainset=rows()
@@ -132,14 +148,13 @@ def test_unusable_proposals_are_never_scored(method, reply, server, program):
     ("reply", "status"),
     [
         ("To taste means food. " * 90, "too long"),
-        ("To taste means food. " + " ".join(r.text for r in rows(1)), "copies a"),
+        ("To taste means food. " + " ".join(r.text for r in world.rows(1)), "copies a"),
     ],
     ids=["long", "copy"],
 )
-def test_guards_are_on_by_default_and_off_as_published(method, reply, status, server, program):
-    server.fault = lambda seen: (
-        Reply(reply) if "instruction and nothing" in seen.text or "a score," in seen.text else None
-    )
+def test_guards_are_on_by_default_and_off_as_published(method, reply, status, server, program, rows):
+    asks = ("instruction and nothing", "a score,", "rule and nothing")
+    server.fault = lambda seen: Reply(reply) if any(ask in seen.text for ask in asks) else None
     with pytest.warns(CompileWarning, match="no usable proposal"):
         guarded = method(depth=1).compile(program, trainset=rows())
     assert guarded.instructions == SEED and guarded.report.candidates.status.str.contains(status).any()
@@ -147,7 +162,7 @@ def test_guards_are_on_by_default_and_off_as_published(method, reply, status, se
 
 
 @each([APE, OPRO, APEOPRO])
-def test_proposals_differ_with_the_cache_on_and_a_rerun_is_free(method, serve, program):
+def test_proposals_differ_with_the_cache_on_and_a_rerun_is_free(method, serve, program, rows):
     server = serve(World(vary=True))
     program.set_lm(server.lm(cache=True))
     first = make(method, depth=1).compile(program, trainset=rows())
@@ -158,7 +173,7 @@ def test_proposals_differ_with_the_cache_on_and_a_rerun_is_free(method, serve, p
 
 
 @each(ALL)
-def test_calls_run_concurrently(method, server, program):
+def test_calls_run_concurrently(method, server, program, rows):
     server.delay = 0.02
     make(method, num_threads=6).compile(program, trainset=rows())
     assert 3 <= server.most_in_flight <= 6
@@ -166,7 +181,7 @@ def test_calls_run_concurrently(method, server, program):
 
 @each(SEARCHERS)
 @pytest.mark.parametrize("cap", ["calls", "tokens", "usd"])
-def test_a_cap_is_never_exceeded(method, cap, server, serve, program):
+def test_a_cap_is_never_exceeded(method, cap, server, serve, program, rows):
     whole = getattr(make(method).compile(program, trainset=rows(12)).report.cost, cap)
     counting, faults = serve(), random.Random(0)
     counting.fault = lambda seen: faults.choice([Error(500), DROP, *[None] * 38])
@@ -178,14 +193,14 @@ def test_a_cap_is_never_exceeded(method, cap, server, serve, program):
 
 
 @each(ALL)
-def test_a_deadline_ends_a_stalled_run(method, server, program):
+def test_a_deadline_ends_a_stalled_run(method, server, program, rows):
     server.fault, server.stall_seconds = lambda seen: STALL if server.calls > 10 else None, 30
     report = make(method, budget=Budget(seconds=0.3)).compile(program, trainset=rows()).report
     assert report.stop_reason == "budget" and report.seconds < 20 and report.cost.estimated
 
 
 @each(ALL)
-def test_hopeless_budgets_are_refused_before_any_call(method, server, program):
+def test_hopeless_budgets_are_refused_before_any_call(method, server, program, rows):
     with pytest.raises(BudgetError, match="too small"):
         make(method, budget=Budget(calls=10)).compile(program, trainset=rows())
     program.set_lm(server.lm("hosted_vllm/unpriced"))
@@ -194,7 +209,7 @@ def test_hopeless_budgets_are_refused_before_any_call(method, server, program):
     assert server.calls == 0
 
 
-def test_the_default_cap_applies_and_says_so(server, program):
+def test_the_default_cap_applies_and_says_so(server, program, rows):
     program.set_lm(with_price(server.lm(), input=500, output=500))
     with pytest.warns(CompileWarning, match=r"default budget \(usd=5\)"):
         report = APE(depth=50).compile(program, trainset=rows()).report
@@ -202,7 +217,7 @@ def test_the_default_cap_applies_and_says_so(server, program):
 
 
 @pytest.mark.parametrize("caps", [{"seconds": 600}, {"calls": 100_000}, {"tokens": 10**9}])
-def test_a_cap_replaces_only_its_own_default(caps, server, program):
+def test_a_cap_replaces_only_its_own_default(caps, server, program, rows):
     program.set_lm(with_price(server.lm(), input=500, output=500))
     with pytest.warns(CompileWarning, match=r"default budget \(usd=5\)"):
         assert APE(depth=50, budget=Budget(**caps)).compile(program, trainset=rows()).report.cost.usd <= 5
@@ -215,7 +230,7 @@ def test_a_cap_replaces_only_its_own_default(caps, server, program):
 
 
 @each(ALL)
-def test_a_result_that_held_out_rows_call_worse_is_not_returned(method, server, program, tmp_path):
+def test_a_result_that_held_out_rows_call_worse_is_not_returned(method, server, program, rows, tmp_path):
     """On these rows the seed's answer, "boat", is nearly always right."""
     misleading = [row.copy(label="boat").with_inputs("text") for row in rows(10, start=50)]
     with pytest.warns(CompileWarning, match="rejected, and the student stands"):
@@ -226,7 +241,7 @@ def test_a_result_that_held_out_rows_call_worse_is_not_returned(method, server, 
 
 
 @each(ALL)
-def test_the_production_bill_is_reported(method, server, program):
+def test_the_production_bill_is_reported(method, server, program, rows):
     compiled = make(method).compile(program, trainset=rows())
     for each_program, bill in [(program, compiled.report.seed_bill), (compiled, compiled.report.bill)]:
         cost = evaluate(each_program, rows(start=10)).cost
@@ -234,7 +249,7 @@ def test_the_production_bill_is_reported(method, server, program):
 
 
 @each(ALL)
-def test_the_estimate_holds_the_real_run(method, server, program):
+def test_the_estimate_holds_the_real_run(method, server, program, rows):
     server.script = World(vary=True)
     estimate = make(method).estimate(program, trainset=rows(10))
     assert server.calls == 0
@@ -245,7 +260,7 @@ def test_the_estimate_holds_the_real_run(method, server, program):
 
 
 @each(ALL)
-def test_a_fifth_of_calls_failing_changes_nothing(method, server, serve, program):
+def test_a_fifth_of_calls_failing_changes_nothing(method, server, serve, program, rows):
     clean = make(method).compile(program, trainset=rows())
     flaky, faults = serve(), random.Random(1)
     flaky.fault = lambda seen: faults.choice(
@@ -266,7 +281,7 @@ def test_a_fifth_of_calls_failing_changes_nothing(method, server, serve, program
         (Error(404, "The model does not exist", "model_not_found"), "model is unknown"),
     ],
 )
-def test_a_fatal_error_stops_the_run_with_its_cause(method, error, cause, server, program):
+def test_a_fatal_error_stops_the_run_with_its_cause(method, error, cause, server, program, rows):
     server.fault = lambda seen: error if server.calls > 5 else None
     with pytest.raises(ModelError, match=cause) as raised:
         make(method, num_threads=4).compile(program, trainset=rows())
@@ -274,14 +289,14 @@ def test_a_fatal_error_stops_the_run_with_its_cause(method, error, cause, server
 
 
 @each(ALL)
-def test_a_server_that_is_down_stops_the_run(method, server, program):
+def test_a_server_that_is_down_stops_the_run(method, server, program, rows):
     server.stop()
     with pytest.raises(ModelError, match="cannot be reached"):
         make(method).compile(program, trainset=rows())
 
 
 @each(ALL)
-def test_bad_rows_are_named_and_sink_nothing(method, server, program):
+def test_bad_rows_are_named_and_sink_nothing(method, server, program, rows):
     train = rows()
     faults = {
         train[2].text: Error(400, "too big", "context_length_exceeded"),
@@ -294,7 +309,7 @@ def test_bad_rows_are_named_and_sink_nothing(method, server, program):
 
 
 @each(ALL)
-def test_a_model_that_rejects_every_option_still_compiles(method, server, program):
+def test_a_model_that_rejects_every_option_still_compiles(method, server, program, rows):
     def reject(seen):
         for option in ("temperature", "logprobs", "response_format"):
             if option in seen.body:
@@ -310,7 +325,7 @@ def test_a_model_that_rejects_every_option_still_compiles(method, server, progra
 
 
 @each(SEARCHERS)
-def test_raising_the_budget_continues_the_run(method, server, program, tmp_path):
+def test_raising_the_budget_continues_the_run(method, server, program, rows, tmp_path):
     whole = make(method).compile(program, trainset=rows(12))
     calls, server.calls = server.calls, 0
     capped = make(method, budget=Budget(calls=calls * 2 // 3), run_dir=tmp_path).compile(program, trainset=rows(12))
@@ -324,7 +339,7 @@ def test_raising_the_budget_continues_the_run(method, server, program, tmp_path)
 
 
 @each(ALL)
-def test_ctrl_c_leaves_the_best_so_far_and_the_run_goes_on(method, server, program, tmp_path):
+def test_ctrl_c_leaves_the_best_so_far_and_the_run_goes_on(method, server, program, rows, tmp_path):
     whole, half = make(method).compile(program, trainset=rows()), server.calls * 2 // 3
     server.calls, server.stall_seconds = 0, 30
 
@@ -341,7 +356,7 @@ def test_ctrl_c_leaves_the_best_so_far_and_the_run_goes_on(method, server, progr
 
 
 @each(ALL)
-def test_a_folder_of_another_run_is_refused(method, server, serve, program, tmp_path):
+def test_a_folder_of_another_run_is_refused(method, server, serve, program, rows, tmp_path):
     make(method, run_dir=tmp_path).compile(program, trainset=rows())
     calls = server.calls
     with pytest.raises(RunFolderError, match="other data"):
@@ -365,7 +380,7 @@ def test_groups_share_one_budget_and_one_file(method, server, tmp_path):
     train = [
         row.copy(group=group, text=f"{row.text} in {group}").with_inputs("text", "group")
         for group, classifier in router.classifiers.items()
-        for row in rows()
+        for row in world.rows()
         if row.label in classifier.labels
     ]
     compiled = make(method, budget=Budget(calls=130)).compile(router, trainset=train)
@@ -381,7 +396,7 @@ def test_groups_share_one_budget_and_one_file(method, server, tmp_path):
 
 
 @each(ALL)
-def test_bad_arguments_are_named(method, server, program):
+def test_bad_arguments_are_named(method, server, program, rows):
     for options, message in [
         ({"metric": "f1"}, "metric"),
         ({"num_threads": 0}, "num_threads"),
@@ -392,6 +407,6 @@ def test_bad_arguments_are_named(method, server, program):
     for train, message in [([], "no rows"), ([*rows(), rows()[0].copy(label="spa").with_inputs("text")], "spa")]:
         with pytest.raises(DataError, match=message):
             method().compile(program, trainset=train)
-    with pytest.raises(DataError, match="no share for"):
+    with pytest.raises(DataError, match=r"no share for|with several"):
         method(label_shares={"boat": 1}).compile(program, trainset=rows())
     assert server.calls == 0

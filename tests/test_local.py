@@ -2,6 +2,7 @@
 
 import asyncio
 import copy
+import json
 import pickle
 from concurrent.futures import ThreadPoolExecutor
 
@@ -16,6 +17,7 @@ from labelwright import Budget, Classifier, evaluate, load, local_lm
 from labelwright.errors import ModelError, RowError
 from labelwright.lms.local import runners
 from labelwright.lms.local.int8 import int8_is_fast, quantise
+from labelwright.lms.tracked import endpoint_behind
 from labelwright.optimizers import APEOPRO
 
 TINY = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -54,6 +56,18 @@ def test_answers_are_held_to_the_labels_with_probabilities(lm):
     prediction = asyncio.run(program.acall(text="I lost my card"))
     assert prediction.label in labels and list(prediction.probabilities) == labels
     assert sum(prediction.probabilities.values()) == pytest.approx(1) and min(prediction.probabilities.values()) > 1e-9
+
+
+def test_several_labels_are_held_to_the_list_and_come_once(lm):
+    labels = ["card", "card lost", "寺めぐり", 'say "hi"']
+    program = Classifier(labels, "List all four labels.", multi_label=True, probabilities=True)
+    program.demos = [dspy.Example(text=f"Row {number}", label=labels) for number in range(4)]
+    prediction = program(text="Row 4", lm=lm)
+    stages = program.stages(lm.model)
+    request = stages.ask(endpoint_behind(lm), stages.take({"text": "Row 4"}))[0]
+    written = json.loads(lm(request).text)["labels"]
+    assert sorted(written) == prediction.labels and len(written) > 1
+    assert list(prediction.probabilities) == labels and sum(prediction.probabilities.values()) > 1
 
 
 def test_reasoning_ends_in_time_for_a_label(lm):

@@ -12,7 +12,7 @@ from world import LABELS, SEED, World, rows
 from labelwright import Classifier
 from labelwright.optimizers import AMPO, APE, APEOPRO, OPRO, Optimizer, ProTeGi
 from labelwright.optimizers.ampo import read_patterns
-from labelwright.optimizers.branches import Branched
+from labelwright.optimizers.branches import Branched, branch_in
 from labelwright.optimizers.search.optimizer import CompileWarning
 from labelwright.optimizers.search.proposals import tidy_reply
 
@@ -110,29 +110,29 @@ def test_ampo_analyzes_failures_together_and_summarizes_beside_the_instruction(b
     assert SEED in summary.text and "at least 5" in summary.text and "three" not in summary.text
 
 
-def test_ampo_makes_one_edit_a_round(server, program):
-    edits = iter(["If guests climb, then climb means hike.", "Branch 1: To climb means hike, to taste means food."])
-    server.fault = lambda seen: Reply(next(edits)) if "with the sentence" in seen.text else None
-    table = AMPO(depth=2).compile(program, trainset=rows(), valset=rows(start=20)).report.candidates
+def test_ampo_adds_a_branch_for_a_label_and_then_deepens_it(server, program):
+    edits = iter(['If guests climb, then climb means "hike".', 'If guests climb or taste, taste means "hike".'])
+    server.fault = lambda seen: Reply(next(edits)) if "with the rule" in seen.text else None
+    train = [row.copy(label="hike") if row.label == "food" else row for row in rows() if row.label != "museum"]
+    table = AMPO(depth=2).compile(program, trainset=train, valset=rows(start=20)).report.candidates
     assert [Branched.read(text) for text in table.instructions] == [
         Branched(SEED),
-        Branched(SEED, ("If guests climb, then climb means hike.",)),
-        Branched(SEED, ("To climb means hike, to taste means food.",)),
+        Branched(SEED, ('If guests climb, then climb means "hike".',)),
+        Branched(SEED, ('If guests climb or taste, taste means "hike".',)),
     ]
-    assert "Branch 1: If guests climb" in asked(server, "with the sentence")[1].text
+    first, second = (seen.text for seen in asked(server, "with the rule"))
+    assert 'then choose "hike"' in first and "misses some" not in first and "misses some:\nIf guests climb," in second
+    assert "sail" not in first.partition("Other inputs")[0] and "sail" in first
 
 
-@pytest.mark.parametrize(
-    ("reply", "switches", "expected"),
-    [
-        ("New branch:\n- **If c**, then d.\nThis helps.", {}, Branched("T.", ("If a, then b.", "If c, then d."))),
-        ("Branch 7: If c, then d.", {}, Branched("T.", ("If a, then b.", "If c, then d."))),
-        ("Branch 1: If c, then d.", {"may_deepen": False}, Branched("T.", ("If a, then b.", "If c, then d."))),
-        ("Mind c.", {"may_add": False}, Branched("T. Mind c.", ("If a, then b.",))),
-    ],
-)
-def test_edits_are_read_as_models_write_them(reply, switches, expected):
-    assert Branched("T.", ("If a, then b.",)).edited(reply, **{"may_add": True, "may_deepen": True} | switches) == expected
+def test_ampo_without_new_branches_adds_to_the_trunk(server, program):
+    compiled = AMPO(depth=1, branch=False).compile(program, trainset=rows(), valset=rows(start=20))
+    assert compiled.instructions.startswith(f"{SEED} Sort") and not Branched.read(compiled.instructions).branches
+
+
+@pytest.mark.parametrize("reply", ["New branch:\n- **If c**, then d.\nThis helps.", "1. If c,  then d."])
+def test_a_branch_is_read_as_models_write_it(reply):
+    assert branch_in(reply) == "If c, then d."
 
 
 def test_ampo_revises_for_the_most_important_pattern_and_stops_when_validation_stalls(server, program):
@@ -190,7 +190,7 @@ def test_ampo_modules_can_be_replaced(server, program):
     ("follow_paper", "directions"),
     [
         (True, "Last, prune: delete any branch that fits only one particular input."),
-        (False, "Describe what such inputs have in common, and what the right answer to them is."),
+        (False, "Mention no particular topic. Give it the form of the rule above."),
     ],
 )
 def test_ampo_never_adopts_its_own_directions(follow_paper, directions, server, program):

@@ -28,6 +28,19 @@ def rows(per_label=6, start=0):
     ]
 
 
+def several(per_label=6, start=0):
+    """As many rows as `rows`, with a list of labels each: most have one, some two, and a few none."""
+    made = []
+    for place, row in enumerate(rows(per_label, start)):
+        text, labels, other = row.text, [row.label], LABELS[(place + 1 + place // 4) % 4]
+        if place % 11 == 10:
+            text, labels = f"Outing {start + place} on which guests rest all day", []
+        elif place % 3 == 0 and other != row.label:
+            text, labels = f"{text} and {CLUES[other]}", sorted([row.label, other])
+        made.append(dspy.Example(text=text, label=labels).with_inputs("text"))
+    return made
+
+
 def _number(text):
     return zlib.crc32(text.encode())
 
@@ -46,6 +59,11 @@ class World:
         self._vary, self._asked, self._lock = vary, Counter(), threading.Lock()
 
     def __call__(self, seen):
+        if seen.row is not None and '"labels": [...]' in seen.text:
+            labels = sorted({classify(seen.head, part) for part in seen.row.split(" and ") if "rest" not in part})
+            return Reply(
+                json.dumps({"labels": labels}), chances={each: 0.4 if each in labels else 0.05 for each in LABELS}
+            )
         if (row := seen.row) is not None:
             label = classify(seen.head, row)
             chances = {each: 0.7 if each == label else 0.1 for each in LABELS}

@@ -54,16 +54,34 @@ class Reply:
 
     def _object(self) -> Steps:
         lead = "{"
-        for index, (name, values) in enumerate(self._fields, 1):
+        for index, (name, values, is_list) in enumerate(self._fields, 1):
             lead += f"{json.dumps(name, ensure_ascii=False)}: "
             close = "}" if index == len(self._fields) else ","
             if values is None:
                 yield from self._one_of((lead + '"',))
                 yield from self._string()
                 yield from self._one_of(('"' + close,))
+            elif is_list:
+                yield from self._list(lead, values, close)
             else:
                 yield from self._one_of(tuple(lead + json.dumps(value, ensure_ascii=False) + close for value in values))
             lead = " "
+
+    def _list(self, lead: str, values: list[Any], close: str) -> Steps:
+        """Each value at most once. An item is chosen with the mark after it, since tokens join that to the quote."""
+        left, lead = [json.dumps(value, ensure_ascii=False) for value in values], lead + "["
+        ends = [f"{lead}]{close}"]
+        while True:
+            ends += [f"{lead}{item}]{close}" for item in left]
+            going_on = {f"{lead}{item},": item for item in left if len(left) > 1}
+            start = len(self._tokens)
+            yield from self._one_of((*ends, *going_on))
+            written = self._tokens[start:]
+            item = next((item for text, item in going_on.items() if self._vocabulary.encoded(text) == written), None)
+            if item is None:
+                return
+            left.remove(item)
+            lead, ends = " ", []
 
     def _one_of(self, texts: tuple[str, ...]) -> Steps:
         node = self._vocabulary.tree(texts)
@@ -121,11 +139,14 @@ class Reply:
             self.logprobs.append(TokenLogprob(own.token, own.logprob, own.bytes, top=tuple(top)))
 
 
-def _fields(response_format: Any) -> list[tuple[str, list[Any] | None]]:
-    """Each property of the schema with its allowed values, or None for any string."""
+def _fields(response_format: Any) -> list[tuple[str, list[Any] | None, bool]]:
+    """Each property of the schema with its allowed values (None for any string), and whether it is a list of them."""
     if not response_format or response_format["type"] != "json_schema":
         return []
     properties = response_format["schema"].get("properties", {})
-    if not properties or not all("enum" in spec or spec.get("type") == "string" for spec in properties.values()):
-        raise UnsupportedFeatureError("the embedded model's response schema must be a flat object of strings and enums")
-    return [(name, spec.get("enum")) for name, spec in properties.items()]
+    fields = [(name, spec.get("items", spec).get("enum"), "items" in spec) for name, spec in properties.items()]
+    if not fields or any(values is None and properties[name].get("type") != "string" for name, values, _ in fields):
+        raise UnsupportedFeatureError(
+            "the embedded model's response schema must be a flat object of strings, enums and lists of an enum"
+        )
+    return fields

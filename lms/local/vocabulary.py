@@ -32,6 +32,8 @@ class Vocabulary:
         is_byte_level = isinstance(self._backend.decoder, ByteLevel)
         self._bytes = {char: byte for byte, char in bytes_to_unicode().items()} if is_byte_level else {}
         self.tree = lru_cache(maxsize=256)(self._tree)
+        self.encoded = lru_cache(maxsize=50_000)(self.encode)
+        """`encode` for the short texts of a schema, which come again and again."""
 
     def encode(self, text: str) -> list[int]:
         return list(self._backend.encode(text, add_special_tokens=False).ids)
@@ -80,7 +82,7 @@ class Vocabulary:
         root: Tree = {}
         for text in texts:
             node = root
-            for token in self.encode(text):
+            for token in self.encoded(text):
                 node = node.setdefault(token, {})
         return root
 

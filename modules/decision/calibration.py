@@ -3,15 +3,20 @@
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import compress
 from typing import Any, Self
 
 import numpy as np
 
-from ...fitting.arrays import Floats
+from ...fitting.arrays import Flags, Floats
 from ...fitting.head import MODEL, Evidence, Head
+from ...fitting.sets import CHANCES, SetHead, set_confidence
 from ...lms.journal import digest
+from ...tasks.targets import Target, label_set, members
 from ..evidence.local import LocalScores
-from ..evidence.reading import Reading, model_table
+from ..evidence.reading import PROBABILITIES, VOTE, Reading, model_table
+
+_LEAST_LOG_CHANCE = -12.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,11 +55,43 @@ class Calibration:
         label = self.labels[chosen[0]]
         return Reading(reading.reply, label, probabilities[label], probabilities)
 
-    def has_learnt(self, label: str) -> bool:
-        return not self.head.unlearnt[self.labels.index(label)]
+    def has_learnt(self, target: Target | None) -> bool:
+        return not any(self.head.unlearnt[self.labels.index(label)] for label in members(target))
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Self:
         return self
+
+
+@dataclass(frozen=True, eq=False)
+class SetCalibration(Calibration):
+    """For rows that may have several labels."""
+
+    head: SetHead = field(repr=False)
+
+    @cached_property
+    def fingerprint(self) -> str:
+        return digest([super().fingerprint, self.head.thresholds.tolist()])
+
+    def decide(self, reading: Reading, local: Mapping[str, Floats], options: Collection[str] | None) -> Reading:
+        tables = set_tables(self.reads, self.labels, [reading], local)
+        chosen, chances = self.head.choose(Evidence(tables, np.zeros(1, dtype=int)))
+        return set_reading(self.labels, chosen[0], chances[0])._replace(reply=reading.reply)
+
+
+def set_tables(
+    reads: str, labels: tuple[str, ...], readings: Sequence[Reading], local: Mapping[str, Floats]
+) -> dict[str, Floats]:
+    tables = {MODEL: model_table(VOTE, readings, labels), **local}
+    if reads == PROBABILITIES:
+        tables[CHANCES] = np.maximum(model_table(PROBABILITIES, readings, labels), _LEAST_LOG_CHANCE)
+    return tables
+
+
+def set_reading(labels: Sequence[str], chosen: Flags, chances: Floats) -> Reading:
+    confidence = float(set_confidence(chosen[None], chances[None])[0])
+    return Reading(
+        "", label_set(compress(labels, chosen)), confidence, dict(zip(labels, chances.tolist(), strict=True))
+    )
 
 
 def evidence_of(
@@ -68,5 +105,5 @@ def evidence_of(
     allowed = None
     if any(letters is not None for letters in options):
         allowed = np.array([[letters is None or label in letters for label in labels] for letters in options])
-    votes = np.array([labels.index(each.label or "") for each in readings])
+    votes = np.array([labels.index(str(each.label)) for each in readings])
     return Evidence({MODEL: model_table(reads, readings, labels), **local}, votes, allowed)

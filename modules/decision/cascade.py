@@ -7,11 +7,13 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from ...fitting.arrays import Floats, Vectors, log_softmax
+from ...fitting.arrays import Floats, Vectors
 from ...fitting.certificate import Guesses
+from ...fitting.links import Link
 from ...fitting.logistic import summed_scores
 from ...lms.embedders import Embedded, Embedder
 from ...tasks.schema import Row
+from ...tasks.targets import Target
 from ..evidence.familiarity import Familiarity
 from ..evidence.local import LocalScores
 from ..evidence.reading import Reading
@@ -22,11 +24,12 @@ def row_key(row: Row) -> str:
 
 
 class Remembered(NamedTuple):
-    """The teacher's answer to a row that it was asked about while distilling."""
+    """The teacher's answer to a row that it was asked about while distilling. `chances` are kept for several labels."""
 
-    label: str
+    label: Target
     confidence: float | None
     needs_review: bool
+    chances: Mapping[str, float] | None = None
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -44,6 +47,7 @@ class Cascade:
 
     teacher: str
     labels: tuple[str, ...]
+    link: Link
     scorers: tuple[LocalScores, ...]
     familiarity: tuple[Familiarity, ...]
     temperature: float
@@ -63,10 +67,11 @@ class Cascade:
         return summed_scores([each.linear for each in self.scorers], list(map(vectors_by, self.embedders)))
 
     def guesses(self, scores: Floats, vectors_by: Callable[[Embedder], Vectors]) -> Guesses:
-        return Guesses.of(scores, np.all([each.knows(vectors_by(each.embedder)) for each in self.familiarity], axis=0))
+        is_familiar = np.all([each.knows(vectors_by(each.embedder)) for each in self.familiarity], axis=0)
+        return self.link.guesses(scores, is_familiar)
 
     def probabilities(self, scores: Floats) -> Floats:
-        return np.exp(log_softmax(scores / self.temperature))
+        return self.link.probabilities(scores / self.temperature)
 
     def answer(self, embedded: Embedded) -> Reading | None:
         """The student's answer to one row, if it is sure of it."""
@@ -74,14 +79,16 @@ class Cascade:
         guesses = self.guesses(scores, embedded.by)
         if not guesses.are_local(self.least_margins)[0]:
             return None
-        label = self.labels[guesses.labels[0]]
-        probabilities = dict(zip(self.labels, self.probabilities(scores)[0].tolist(), strict=True))
-        return Reading("", label, probabilities[label], probabilities)
+        label, chances = self.link.target(guesses.labels[0], self.labels), self.probabilities(scores)
+        probabilities = dict(zip(self.labels, chances[0].tolist(), strict=True))
+        return Reading("", label, float(self.link.confidence(chances)[0]), probabilities)
 
     def recalled(self, answer: Remembered) -> Reading:
         """Only the chosen label's probability was kept, so the others share the rest evenly."""
-        if answer.confidence is None:
-            return Reading("", answer.label)
+        if answer.chances is not None:
+            return Reading("", answer.label, answer.confidence, {**dict.fromkeys(self.labels, 0.0), **answer.chances})
+        if answer.confidence is None or not isinstance(answer.label, str):
+            return Reading("", answer.label, answer.confidence)
         others = dict.fromkeys(self.labels, (1 - answer.confidence) / (len(self.labels) - 1))
         return Reading("", answer.label, answer.confidence, others | {answer.label: answer.confidence})
 

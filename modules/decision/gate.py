@@ -32,4 +32,4 @@ def is_unsure(reading: Reading, precision: float | None, calibration: Calibratio
         return False
     if calibration is None or calibration.review_below is None or why_closed(precision, calibration):
         return True
-    return not calibration.has_learnt(reading.label or "") or (reading.confidence or 0) < calibration.review_below
+    return not calibration.has_learnt(reading.label) or (reading.confidence or 0) < calibration.review_below

@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from functools import cached_property
 
 from ...tasks.labels import as_text, fold
+from ...tasks.targets import label_set
 
 _THOUGHT_ENDS = re.compile(r".*</(?:think|thinking|reasoning)>", re.DOTALL | re.IGNORECASE)
 _THOUGHT_BEGINS = re.compile(r"<(?:think|thinking|reasoning)>", re.IGNORECASE)
@@ -13,6 +14,11 @@ _NAMES = r"(?:(?:final|predicted)[ _])?(?:label|answer|category|class|classifica
 # A bare value counts only once something follows it: a cut-off 1 may have been 12.
 _VALUE = r"""(?:"(?:[^"\\]|\\.)*"|'[^']*'|(?:-?[\d.]+|true|false)(?=\s*[,}\]\n]))"""
 _IN_JSON = re.compile(rf"""["']{_NAMES}["']\s*:\s*(?:({_VALUE})|\[\s*({_VALUE})\s*\])""", re.IGNORECASE)
+_INSIDE_A_LIST = r"""(?:"(?:[^"\\]|\\.)*"|[^\[\]"])*"""
+_LIST = re.compile(rf"\[({_INSIDE_A_LIST})\]")
+_KEYED_LIST = re.compile(rf"""["']labels["']\s*:\s*\[({_INSIDE_A_LIST})\]""")
+_ITEMS = re.compile(r""""(?:[^"\\]|\\.)*"|'[^']*'|[^,\s][^,]*""")
+_LIST_KEY = re.compile(r"\Alabels?\s*:", re.IGNORECASE)
 _STATEMENT = re.compile(
     rf"\b(?:{_NAMES}\b[^.,:]{{0,40}}?\b(?:is|would be|should be)|(?:classif|categori[sz]|label)\w* (?:\w+ ){{0,2}}as)\b"
     r"[*_]*\s*:?(?:\*\*|__)?\s*(.+)"
@@ -68,6 +74,25 @@ class AnswerReader:
         found = {self._line(part, options) for part in self._parts(answer, cut_off, options)}
         label = found.pop() if len(found) == 1 else None
         return label if options is None or label in options else None
+
+    def read_several(self, reply: str, *, cut_off: bool = False) -> tuple[str, ...] | None:
+        """The labels that a reply lists. If one item is no label, nothing is sure of the rest either."""
+        answer = without_thinking(reply)
+        if not answer or cut_off:
+            return None
+        lists = set(_KEYED_LIST.findall(answer) or _LIST.findall(answer))
+        if len(lists) > 1:
+            return None
+        if lists:
+            items = list(map(_json_text, _ITEMS.findall(lists.pop())))
+        elif self._named(answer, None):
+            items = [answer]
+        elif fold(answer).strip("().") == "none":
+            items = []
+        else:
+            items = [item for item in re.split(r"[,;\n]", _LIST_KEY.sub("", answer)) if item.strip()]
+        found = [self.find(item) or self._named(item, None) for item in items]
+        return None if None in found else label_set(filter(None, found))
 
     def _parts(self, answer: str, cut_off: bool, options: Mapping[str, str] | None) -> list[str]:
         """The pieces of the reply that claim to be the answer. All must name the same label."""

@@ -65,6 +65,19 @@ def label_probabilities(tokens: Sequence[TokenLogprob], label: str, labels: tupl
     return _shares(tokens, label, labels, until_settled=False)
 
 
+def highest_probabilities(
+    tokens: Sequence[TokenLogprob], chosen: Sequence[str], labels: tuple[str, ...]
+) -> dict[str, float] | None:
+    """For a reply that lists several labels, each label's highest probability at any item.
+
+    The first item alone would miss the labels that a model tends to name later (arXiv 2505.17510).
+    """
+    if not any(token.top for token in tokens):
+        return None
+    items = [each for label in chosen if (each := label_probabilities(tokens, label, labels))]
+    return {label: max((each[label] for each in items), default=FLOOR) for label in labels}
+
+
 def _shares(
     tokens: Sequence[TokenLogprob], label: str, labels: tuple[str, ...], *, until_settled: bool
 ) -> dict[str, float] | None:

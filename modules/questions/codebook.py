@@ -4,12 +4,13 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 from ...errors import DataError, check_choice
-from ...tasks.labels import check_labels
+from ...tasks.labels import check_labels, fold, short_list
 from ...tasks.schema import Inputs
+from ...tasks.targets import Target, label_set, members
 
 LABEL_STYLES = ("hyphen", "number", "letter")
 FRAMINGS = ("user", "system")
-SWITCHES = ("catch_all", "label_style", "framing", "chain_of_thought", "constrain", "probabilities")
+SWITCHES = ("catch_all", "label_style", "framing", "chain_of_thought", "constrain", "probabilities", "multi_label")
 """The fields that are a single plain value."""
 
 
@@ -17,7 +18,8 @@ SWITCHES = ("catch_all", "label_style", "framing", "chain_of_thought", "constrai
 class Codebook:
     """See `Classifier` for the fields. `definitions` has one entry a label, empty where there is none.
 
-    `parents` is empty, or has one entry a label too. A label with no parent is its own.
+    `parents` is empty, or has one entry a label too. A label with no parent is its own. `renamed` pairs each name
+    that a label once had with its present one.
     """
 
     labels: tuple[str, ...]
@@ -31,6 +33,8 @@ class Codebook:
     probabilities: bool = False
     inputs: Inputs = field(default_factory=Inputs)
     parents: tuple[str, ...] = ()
+    multi_label: bool = False
+    renamed: tuple[tuple[str, str], ...] = ()
 
     def __post_init__(self) -> None:
         check_labels(self.labels)
@@ -42,6 +46,27 @@ class Codebook:
     @cached_property
     def parent_of(self) -> dict[str, str]:
         return dict(zip(self.labels, self.parents, strict=False))
+
+    @property
+    def output(self) -> str:
+        """The name of the field that holds the answer."""
+        return "labels" if self.multi_label else "label"
+
+    @cached_property
+    def spellings(self) -> dict[str, str]:
+        """Each label, by the folded form of every name that it goes by."""
+        return {fold(old): new for old, new in self.renamed} | {fold(label): label for label in self.labels}
+
+    def spelled(self, target: Target) -> Target:
+        """As the list spells it."""
+        if gone := [label for label in members(target) if fold(label) not in self.spellings]:
+            raise DataError(f"the examples have labels that the classifier lacks: {short_list(gone)}")
+        labels = [self.spellings[fold(label)] for label in members(target)]
+        if self.multi_label:
+            return label_set(labels)
+        if len(labels) != 1:
+            raise DataError(f"an example must have one label, got {labels}; for several, pass multi_label=True")
+        return labels[0]
 
     def markers(self) -> list[str]:
         """What stands before each label in the list: 1, 2, 3 or A, B, ... Z, AA; nothing for hyphens."""

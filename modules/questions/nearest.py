@@ -13,6 +13,7 @@ from ...lms.embedders import Embedded, Embedder, NGrams
 from ...lms.journal import digest
 from ...tasks.labels import fold
 from ...tasks.schema import Inputs, Row
+from ...tasks.targets import Target
 
 _NGRAMS = NGrams()
 _UNLIKE = -9.0
@@ -23,7 +24,7 @@ class Neighbour(NamedTuple):
     """A labelled row that may be shown. Its texts are already cut short."""
 
     inputs: Mapping[str, Any]
-    label: str
+    label: Target
 
 
 def spoken(label: str) -> str:
@@ -53,7 +54,7 @@ class Nearest:
     Attributes:
         labels: The labels that have neighbours. Only these can be left off a shortlist.
         count: How many neighbours a row is shown.
-        shortlist: How many of `labels` a row is offered; None for all.
+        shortlist: How many of `labels` a row is offered; None for all, as always with several labels a row.
         clip: The length at which the neighbours' texts were cut.
         vectors: The embeddings of the neighbours, and then of the labels' names.
     """
@@ -87,7 +88,7 @@ class Nearest:
     @cached_property
     def _codes(self) -> Codes:
         """The label of each neighbour, and then of each name."""
-        places = {label: place for place, label in enumerate(self.labels)}
+        places: dict[Target, int] = {label: place for place, label in enumerate(self.labels)}
         return np.array([*(places[neighbour.label] for neighbour in self.neighbours), *places.values()])
 
     @cached_property
@@ -119,8 +120,11 @@ class Nearest:
     def choose(self, embedded: Embedded, hidden: list[int]) -> tuple[set[str], list[int]]:
         """For one embedded text: the labels left off its shortlist, and the neighbours to show it, nearest last."""
         likeness = self.likeness(embedded, 0, hidden)
-        left_off = self.ranking(likeness)[self.shortlist :] if self.shortlist else self._codes[:0]
-        own = np.where(np.isin(self._codes, left_off), _UNLIKE, likeness)[: len(self.neighbours)]
+        left_off = np.zeros(0, dtype=int)
+        if self.shortlist:
+            left_off = self.ranking(likeness)[self.shortlist :]
+            likeness = np.where(np.isin(self._codes, left_off), _UNLIKE, likeness)
+        own = likeness[: len(self.neighbours)]
         nearest = [place for place in np.argsort(-own, kind="stable")[: self.count].tolist() if own[place] > _UNLIKE]
         return {self.labels[place] for place in left_off.tolist()}, nearest[::-1]
 

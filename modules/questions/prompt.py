@@ -13,23 +13,27 @@ from ...lms.endpoint import Endpoint
 from ...lms.journal import digest
 from ...tasks.labels import short_list
 from ...tasks.schema import Row, quote
+from ...tasks.targets import Target, shown
 from .codebook import Codebook
 from .nearest import Nearest
 
 _TOP_LOGPROBS = 20
 _REASONING_TOKENS = 1024
+_MOST_LISTED = 32
+"""A reply has room for this many of the longest labels."""
 
 
 class Demo(NamedTuple):
     """An example, with its row as the model is shown it."""
 
     shown: str
-    label: str
+    label: Target
     reasoning: str = ""
 
     def __str__(self) -> str:
         reasoning = [f"Reasoning: {quote(self.reasoning)}"] if self.reasoning else []
-        return "\n".join([self.shown, *reasoning, f"Label: {self.label}"])
+        heading = "Label" if isinstance(self.label, str) else "Labels"
+        return "\n".join([self.shown, *reasoning, f"{heading}: {shown(self.label)}"])
 
 
 class Question(NamedTuple):
@@ -83,11 +87,13 @@ class Prompt:
             blocks.append("\n".join(["Rules:", *(f"- {rule}" for rule in rules)]))
         if self._demos:
             blocks += ["Examples:", *map(str, self._demos)]
+        wanted, field = "exactly one label from the list", '"label": "..."'
+        if book.multi_label:
+            wanted, field = "every label from the list that applies, which may be none", '"labels": [...]'
         if book.chain_of_thought:
-            ask = "Think step by step, then give exactly one label from the list, as JSON: "
-            ask += '{"reasoning": "...", "label": "..."}'
+            ask = f'Think step by step, then give {wanted}, as JSON: {{"reasoning": "...", {field}}}'
         else:
-            ask = 'Reply with exactly one label from the list, as JSON: {"label": "..."}'
+            ask = f"Reply with {wanted}, as JSON: {{{field}}}"
         return "\n\n".join(filter(None, [*blocks, ask]))
 
     @cached_property
@@ -105,6 +111,8 @@ class Prompt:
         return Question(row.shown, self.codebook.labels if row.options is None else self._letters(row.options))
 
     def _letters(self, options: Mapping[str, str]) -> tuple[str, ...]:
+        if self.codebook.multi_label:
+            raise RowError("a multiple-choice row has one answer, and this classifier gives several labels")
         if len(options) < 2 or options.keys() - set(self.codebook.labels):
             raise RowError(
                 f"a row needs 2 or more options named {short_list(self.codebook.labels)}; got {short_list(options)}"
@@ -143,7 +151,8 @@ class Prompt:
 
     def _settings(self, offered: Sequence[str]) -> dict[str, Any]:
         book = self.codebook
-        longest = max(len(label.encode()) for label in offered)
+        lengths = sorted(len(label.encode()) for label in offered)
+        longest = sum(length + 3 for length in lengths[-_MOST_LISTED:]) if book.multi_label else lengths[-1]
         settings: dict[str, Any] = {
             "temperature": 0,
             "max_tokens": longest + (_REASONING_TOKENS if book.chain_of_thought else 48),
@@ -152,7 +161,8 @@ class Prompt:
         }
         if book.constrain:
             fields: dict[str, Any] = {"reasoning": {"type": "string"}} if book.chain_of_thought else {}
-            fields["label"] = {"type": "string", "enum": list(offered)}
+            label = {"type": "string", "enum": list(offered)}
+            fields[book.output] = {"type": "array", "items": label} if book.multi_label else label
             schema = {"type": "object", "properties": fields, "required": list(fields), "additionalProperties": False}
             named = {"name": "answer", "strict": True, "schema": schema}
             settings["response_format"] = {"type": "json_schema", "json_schema": named}

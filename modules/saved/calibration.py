@@ -8,10 +8,12 @@ from pydantic import FiniteFloat
 from ...errors import SavedFileError
 from ...fitting.discriminant import Linear
 from ...fitting.head import MODEL, Head
+from ...fitting.sets import CHANCES, SetHead
 from ...lms.embedders import EmbedderLike
 from ...lms.journal import digest
-from ..decision.calibration import Calibration
+from ..decision.calibration import Calibration, SetCalibration
 from ..evidence.local import LocalScores
+from ..evidence.reading import PROBABILITIES
 from .pieces import Packed, Pin, Section
 
 
@@ -49,6 +51,8 @@ class CalibrationSection(Section):
     weights: dict[str, FiniteFloat]
     labels: list[str]
     fits: dict[str, LabelFit]
+    thresholds: list[FiniteFloat] | None = None
+    """One for each label, where a row may have several."""
     mix: Packed | None
     local: dict[str, LocalSection]
     seal: str = ""
@@ -66,6 +70,7 @@ class CalibrationSection(Section):
                 "weights": dict(head.weights),
                 "labels": list(fit.labels),
                 "fits": {label: dict(zip(LabelFit.model_fields, line, strict=True)) for label, *line in lines},
+                "thresholds": head.thresholds.tolist() if isinstance(head, SetHead) else None,
                 "mix": None if head.mix is None else Packed.of(head.mix, "float32"),
                 "local": {name: LocalSection.of(local) for name, local in fit.local.items()},
             }
@@ -76,9 +81,12 @@ class CalibrationSection(Section):
     def _digest(self) -> str:
         return digest(self.model_dump(exclude={"seal", "settings"}))
 
-    def restored(self, embedder: EmbedderLike) -> Calibration:
+    def restored(self, multi_label: bool, embedder: EmbedderLike) -> Calibration:
         count = len(self.labels)
-        if self.fits.keys() != set(self.labels) or self.weights.keys() != {MODEL, *self.local}:
+        if len(self.thresholds or ()) != (count if multi_label else 0):
+            raise SavedFileError("damaged at calibration.thresholds: only multi_label has them, one for each label")
+        tables = {MODEL, *self.local, *([CHANCES] if multi_label and self.reads == PROBABILITIES else [])}
+        if self.fits.keys() != set(self.labels) or self.weights.keys() != tables:
             raise SavedFileError("damaged at calibration: it needs a fit for each label and a weight for each table")
         fits = [self.fits[label] for label in self.labels]
         head = Head(
@@ -91,7 +99,10 @@ class CalibrationSection(Section):
         )
         local = {name: each.restored(f"calibration.local.{name}", count, embedder) for name, each in self.local.items()}
         threshold = self.review_below if self.seal == self._digest() else None
-        return Calibration(
+        kind: Any = Calibration
+        if multi_label:
+            kind, head = SetCalibration, SetHead(**vars(head), thresholds=np.array(self.thresholds))
+        return kind(
             self.model,
             self.prompt,
             self.settings,

@@ -6,10 +6,12 @@ import numpy as np
 from pydantic import Field, FiniteFloat
 
 from ...errors import SavedFileError
+from ...fitting.links import link_for
 from ...lms.embedders import EmbedderLike
 from ...lms.journal import digest
 from ..decision.cascade import Cascade, Remembered
 from ..evidence.familiarity import Familiarity
+from ..evidence.lines import from_line, to_line
 from .calibration import LocalSection
 from .pieces import Packed, Pin, Section
 
@@ -35,13 +37,12 @@ class CascadeSection(Section):
     scorers: list[LocalSection]
     familiarity: list[FamiliaritySection]
     remembered: dict[str, str]
-    """By a digest of the row: the place of its label, its confidence or "-", and 1 if it needs review."""
+    """By a digest of the row: a line with its answer, its confidence, and 1 if it needs review."""
     seal: str = ""
     """A digest of the rest. The certificate was given for these very numbers."""
 
     @classmethod
     def of(cls, cascade: Cascade) -> Self:
-        places = {label: place for place, label in enumerate(cascade.labels)}
         section = cls(
             **{name: getattr(cascade, name) for name in _PLAIN},
             labels=list(cascade.labels),
@@ -53,8 +54,8 @@ class CascadeSection(Section):
                 for each in cascade.familiarity
             ],
             remembered={
-                key: f"{places[label]} {'-' if confidence is None else confidence} {needs_review:d}"
-                for key, (label, confidence, needs_review) in cascade.remembered.items()
+                key: to_line(cascade.labels, label, chances, confidence, int(needs_review))
+                for key, (label, confidence, needs_review, chances) in cascade.remembered.items()
             },
         )
         section.seal = section._digest()
@@ -63,17 +64,17 @@ class CascadeSection(Section):
     def _digest(self) -> str:
         return digest(self.model_dump(exclude={"seal"}))
 
-    def restored(self, embedder: EmbedderLike) -> Cascade:
+    def restored(self, multi_label: bool, embedder: EmbedderLike) -> Cascade:
         if self.seal != self._digest():
             raise SavedFileError("damaged at cascade: an edit voids its certificate. Set it to null, or distill again")
         remembered = {}
         for key, line in self.remembered.items():
-            place, confidence, needs_review = line.split()
-            chance = None if confidence == "-" else float(confidence)
-            remembered[key] = Remembered(self.labels[int(place)], chance, needs_review == "1")
+            label, chances, confidence, needs_review = from_line(self.labels, line)
+            remembered[key] = Remembered(label, confidence, bool(needs_review), chances)
         return Cascade(
             **{name: getattr(self, name) for name in _PLAIN},
             labels=tuple(self.labels),
+            link=link_for(multi_label),
             unvouched=tuple(self.unvouched),
             scorers=tuple(each.restored("cascade.scorers", len(self.labels), embedder) for each in self.scorers),
             familiarity=tuple(

@@ -20,7 +20,7 @@ from .cascade import CascadeSection
 from .files import CLASSIFIER, VERSION, check_header
 from .migrations import upgraded
 from .nearest import NearestSection
-from .pieces import Example, Section, check_examples, parsed
+from .pieces import Example, Section, check_examples, check_known, parsed
 
 
 @dataclass(frozen=True)
@@ -71,6 +71,8 @@ class _File(Section):
     chain_of_thought: bool
     constrain: bool
     probabilities: bool
+    multi_label: bool = False
+    renamed: dict[str, str] = Field(default_factory=dict)
     settings: dict[str, Any]
     precision: Annotated[float, Field(gt=0, le=1)] | None
     token_use: _TokenUse | None
@@ -95,6 +97,7 @@ def state_of(contents: Contents) -> dict[str, Any]:
         "instructions": contents.instructions,
         # A list keeps its order through tools that sort an object's keys.
         "labels": labels,
+        "renamed": dict(book.renamed),
         "rules": list(book.rules),
         "examples": contents.examples,
         **{name: getattr(book, name) for name in SWITCHES},
@@ -120,13 +123,15 @@ def contents_of(state: Any, embedder: EmbedderLike = None) -> Contents:
             labels=tuple(label.name for label in file.labels),
             definitions=tuple(label.definition for label in file.labels),
             rules=tuple(file.rules),
+            renamed=tuple(sorted(file.renamed.items())),
             inputs=Inputs.named(file.inputs),
             parents=tuple(label.parent or label.name for label in file.labels) if has_parents else (),
             **{name: getattr(file, name) for name in SWITCHES},
         )
     except DataError as error:
         raise SavedFileError(f"damaged: {error}") from None
-    check_examples("examples", file.examples, codebook.inputs, codebook.labels)
+    check_examples("examples", file.examples, codebook, codebook.labels)
+    check_known("renamed", file.renamed.values(), codebook.labels)
     return Contents(
         model=file.model,
         same_models=tuple(file.same_models),
@@ -136,7 +141,7 @@ def contents_of(state: Any, embedder: EmbedderLike = None) -> Contents:
         settings=dict(file.settings),
         precision=file.precision,
         nearest=file.nearest.restored(codebook, embedder) if file.nearest else None,
-        calibration=file.calibration.restored(embedder) if file.calibration else None,
-        cascade=file.cascade.restored(embedder) if file.cascade else None,
+        calibration=file.calibration.restored(codebook.multi_label, embedder) if file.calibration else None,
+        cascade=file.cascade.restored(codebook.multi_label, embedder) if file.cascade else None,
         token_use=TokenUse(**file.token_use.model_dump()) if file.token_use else None,
     )

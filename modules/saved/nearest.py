@@ -4,6 +4,7 @@ from typing import Self
 
 from ...errors import SavedFileError
 from ...lms.embedders import EmbedderLike
+from ...tasks.targets import from_plain, plain
 from ..questions.codebook import Codebook
 from ..questions.nearest import Nearest, Neighbour
 from .pieces import Count, Example, Packed, Pin, Section, check_examples, check_known
@@ -25,20 +26,24 @@ class NearestSection(Section):
             shortlist=nearest.shortlist,
             clip=nearest.clip,
             labels=list(nearest.labels),
-            examples=[{**neighbour.inputs, "label": neighbour.label} for neighbour in nearest.neighbours],
+            examples=[{**neighbour.inputs, "label": plain(neighbour.label)} for neighbour in nearest.neighbours],
             embedder=Pin.of(nearest.embedder) if nearest.embedder else None,
             vectors=None if nearest.vectors is None else Packed.of(nearest.vectors),
         )
 
     def restored(self, codebook: Codebook, embedder: EmbedderLike) -> Nearest:
         check_known("nearest.labels", self.labels, codebook.labels)
-        check_examples("nearest.examples", self.examples, codebook.inputs, self.labels)
+        check_examples("nearest.examples", self.examples, codebook, self.labels)
         if not self.examples or len(set(self.labels)) < len(self.labels) or bool(self.embedder) != bool(self.vectors):
             raise SavedFileError("damaged at nearest: it needs examples, distinct labels, and vectors with an embedder")
+        if self.shortlist and codebook.multi_label:
+            raise SavedFileError("damaged at nearest: there is no shortlist with multi_label")
         rows = len(self.examples) + len(self.labels)
         return Nearest(
             inputs=codebook.inputs,
-            neighbours=tuple(Neighbour(codebook.inputs.kept(each), str(each["label"])) for each in self.examples),
+            neighbours=tuple(
+                Neighbour(codebook.inputs.kept(each), from_plain(each["label"])) for each in self.examples
+            ),
             labels=tuple(self.labels),
             count=self.count,
             shortlist=self.shortlist,

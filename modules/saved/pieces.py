@@ -12,10 +12,10 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError
 from ...errors import RowError, SavedFileError
 from ...lms.embedders import Embedder, EmbedderLike, pinned
 from ...tasks.labels import short_list
-from ...tasks.schema import Inputs
+from ..questions.codebook import Codebook
 
 Count = Annotated[int, Field(ge=1)]
-Example = dict[str, str | dict[str, str]]
+Example = dict[str, str | list[str] | dict[str, str]]
 """A row's inputs, its label and perhaps its reasoning."""
 
 
@@ -39,8 +39,12 @@ def check_known(place: str, named: Iterable[Any], labels: Iterable[str]) -> None
         raise SavedFileError(f"damaged at {place}: {short_list(map(repr, gone))} is not among the labels")
 
 
-def check_examples(place: str, examples: list[Example], inputs: Inputs, labels: Iterable[str]) -> None:
-    check_known(place, (example.get("label") for example in examples), labels)
+def check_examples(place: str, examples: list[Example], codebook: Codebook, labels: Iterable[str]) -> None:
+    given_labels = [example.get("label") for example in examples]
+    if any(isinstance(each, list) != codebook.multi_label for each in given_labels):
+        raise SavedFileError(f"damaged at {place}: a label must be a list with multi_label, and only then")
+    check_known(place, (name for each in given_labels for name in (each if isinstance(each, list) else [each])), labels)
+    inputs = codebook.inputs
     for number, example in enumerate(examples):
         given = {name: value for name, value in example.items() if name not in ("label", "reasoning")}
         try:

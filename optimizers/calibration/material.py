@@ -2,11 +2,17 @@
 
 from collections.abc import Callable
 from contextlib import suppress
+from functools import cached_property
 
 from ...errors import EmbedderError, MissingExtraError, RowError
 from ...lms.embedders import Embedder, EmbedderLike, embedder_for
+from ...modules.evidence.reading import PROBABILITIES, VOTE, Reading
 from ...tasks.schema import Row
+from ..search.candidate import Candidate
 from ..search.run import Run
+from .learning import Learnt, learn
+
+FEWEST_ROWS = 10
 
 
 class Material:
@@ -19,7 +25,7 @@ class Material:
     """
 
     def __init__(self, run: Run, embedder: EmbedderLike) -> None:
-        student = run.setup.student
+        self._run, student = run, run.setup.student
         ((self.place, self.classifier),) = student.classifiers.items()
         self.rows: dict[int, Row] = {}
         for row in range(len(student.rows)):
@@ -27,6 +33,26 @@ class Material:
                 self.rows[row] = self.classifier.codebook.inputs.read(student.classifier_inputs(row))
         self.has_fixed_meanings = all(row.options is None for row in self.rows.values())
         self.embedder = loaded(embedder, run.warn) if self.has_fixed_meanings else None
+
+    @cached_property
+    def learnt(self) -> dict[str, Learnt]:
+        run, texts = self._run, {row: each.text for row, each in self.rows.items()}
+        if not self.has_fixed_meanings or not texts:
+            return {}
+        scored = [row for row in sorted(run.board.rows) if row in texts]
+        return learn(self.embedder, texts, run.board.gold, scored, self.classifier.codebook, run.ledger)
+
+    def readings(self, candidate: Candidate) -> tuple[str, dict[int, Reading]]:
+        """What a head can read of the model, and the rows that have it."""
+        board, readings = self._run.board, {}
+        for row in sorted(board.answered(candidate, board.rows)):
+            answer = board.answers[candidate][row]
+            if answer.label is not None and row in self.rows:
+                readings[row] = Reading("", answer.label, None, answer.prediction.get("probabilities"))
+        with_probabilities = {row: reading for row, reading in readings.items() if reading.probabilities}
+        if len(with_probabilities) >= max(FEWEST_ROWS, 0.9 * len(readings)):
+            return PROBABILITIES, with_probabilities
+        return VOTE, readings
 
 
 def loaded(given: EmbedderLike, warn: Callable[[str], None]) -> Embedder | None:

@@ -65,7 +65,7 @@ class HeadOptimizer(Optimizer):
         )
         most = _ASKED_FOR_A_PRECISION if any(each.precision for each in student.classifiers.values()) else _ASKED
         limits = (0, self.asked_per_label) if self.asked_per_label else (most, _ASKED_A_LABEL)
-        gold = [student.reader.gold[row] for row in distinct]
+        gold = [student.reader.strata[row] for row in distinct]
         return [distinct[place] for place in spread_over_labels(gold, limits[0], random.Random(self.seed), limits[1])]
 
     def other_cost(self, setup: Setup) -> Tally:

@@ -9,6 +9,7 @@ import dspy
 
 from ...modules.evidence.answers import AnswerReader
 from ...modules.questions.codebook import Codebook
+from ...tasks.targets import confused
 from ..search.candidate import Candidate
 from ..search.estimate import Work
 from ..search.run import Run
@@ -96,17 +97,17 @@ def _listing(run: Run, labels: list[str], shown: dict[str, list[int]]) -> str:
 
 def _neighbours_together(run: Run, current: Candidate) -> list[str]:
     """The labels, each followed where possible by the one that it is most often confused with."""
-    confused: dict[str, Counter[str]] = {label: Counter() for label in run.setup.student.reader.labels}
+    counts: dict[str, Counter[str]] = {label: Counter() for label in run.setup.student.reader.labels}
     for row, answer in sorted(run.board.answers[current].items()):
-        if answer.label and answer.label != (gold := run.board.gold[row]):
-            confused[gold][answer.label] += 1
-            confused[answer.label][gold] += 1
+        for missed, extra in confused(run.board.gold[row], answer.label):
+            counts[missed][extra] += 1
+            counts[extra][missed] += 1
     order: dict[str, None] = {}
-    for start in confused:
+    for start in counts:
         label: str | None = start
         while label is not None and label not in order:
             order[label] = None
-            label = next((other for other, _ in confused[label].most_common() if other not in order), None)
+            label = next((other for other, _ in counts[label].most_common() if other not in order), None)
     return list(order)
 
 

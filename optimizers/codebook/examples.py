@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 
 from ...modules.questions.codebook import Codebook
 from ...modules.questions.prompt import Demo
+from ...tasks.targets import from_plain
 from ..search.candidate import Candidate, ShownRows
 from ..search.estimate import EXAMPLE_BYTES, Work
 from ..search.setup import Setup
@@ -53,7 +54,7 @@ def size_of(search: Search, rows: list[int], clip: int | None = None) -> int:
     """The bytes that showing the rows adds to the prompt."""
     inputs = search.material.classifier.codebook.inputs
     demos = (search.run.setup.student.demo(row, clip) for row in rows)
-    return sum(len(f"{Demo(inputs.read(demo).shown, demo.label)}\n\n".encode()) for demo in demos)
+    return sum(len(f"{Demo(inputs.read(demo).shown, from_plain(demo.label))}\n\n".encode()) for demo in demos)
 
 
 def rows_by_label(search: Search) -> dict[str, list[int]]:
@@ -62,7 +63,7 @@ def rows_by_label(search: Search) -> dict[str, list[int]]:
     groups = defaultdict(list)
     rows = [row for row in search.run.setup.train if row in readable and row not in board.failed]
     for row in sorted(rows, key=lambda row: len(readable[row].shown.encode())):
-        groups[board.gold[row]].append(row)
+        groups[search.run.setup.student.reader.strata[row]].append(row)
     return groups
 
 
@@ -97,7 +98,7 @@ def _choose(search: Search, room: float) -> ShownRows:
         run.rng.shuffle(layer)
         if layer:
             layers.append(tuple(layer))
-    shown, gold = set(ShownRows(tuple(layers)).rows), run.board.gold
+    shown, gold = set(ShownRows(tuple(layers)).rows), run.setup.student.reader.strata
     spare = {gold[rows[0]]: next(row for row in rows if row not in shown) for rows in groups}
     return ShownRows(tuple(layers), tuple(tuple(spare[gold[row]] for row in layer) for layer in layers), clip)
 

@@ -6,6 +6,7 @@ from collections.abc import Collection, Mapping, Sequence
 import numpy as np
 
 from ...fitting.arrays import Floats
+from ...tasks.targets import members
 from ..calibration.fitter import Fitter
 from ..search.candidate import Answer, Candidate
 from ..search.production import row_bill
@@ -23,6 +24,7 @@ _SAME_PRICE = 0.95
 
 class Judge:
     """A row's merit is the gold label's probability, or without probabilities 1 if it is right and 0 if not.
+    With several labels it is the row's F1, counted in probabilities, which comes to the same for one.
 
     With a fitter it is taken after cross-validated calibration, so that a prompt gets no credit for what the head
     would mend for nothing. Its logarithm would let one mislabelled row outweigh ten others.
@@ -73,9 +75,12 @@ class Judge:
     def _merits(self, answers: Mapping[int, Answer], rows: Sequence[int]) -> Floats:
         merits = []
         for row in rows:
-            gold, answer = self._run.board.gold[row], answers[row]
-            chances = answer.prediction.get("probabilities") or {answer.label: 1.0}
-            merits.append(chances.get(gold, 0.0))
+            gold, answer = members(self._run.board.gold[row]), answers[row]
+            chances = answer.prediction.get("probabilities") or dict.fromkeys(members(answer.label), 1.0)
+            if gold:
+                merits.append(2 * sum(chances.get(label, 0.0) for label in gold) / (len(gold) + sum(chances.values())))
+            else:
+                merits.append(0.0 if answer.label is None else 1 / (1 + sum(chances.values())))
         return np.array(merits)
 
     def _gain(self, one: Candidate, other: Candidate) -> tuple[float, float]:

@@ -11,6 +11,7 @@ from ...fitting.arrays import as_saved
 from ...lms.embedders import Embedded
 from ...modules.questions.nearest import Nearest, Neighbour, spoken
 from ...tasks.splits import spread_over_labels
+from ...tasks.targets import Target, members
 from ..calibration.learning import distinct_rows
 from ..search.candidate import ShownRows
 from ..search.estimate import EXAMPLE_BYTES, Work
@@ -54,7 +55,8 @@ class NearestExamples(Step):
         size = size_of(search, rows, _CLIP) / len(rows)
         room = search.room(replace(run.state(base), examples=ShownRows(), nearest=None))
         # A shortlist frees the room that most of the label list takes.
-        room += run.setup.sizes.label_bytes if run.setup.sizes.labels > 10 * _SHORTEST_LIST else 0
+        if run.setup.sizes.labels > 10 * _SHORTEST_LIST and not run.setup.student.reader.is_multi_label:
+            room += run.setup.sizes.label_bytes
         count = min(self._count(size), int(room / size))
         if count > 0 and search.can_pay(growth=count * size):
             nearest = _nearest(search, rows, count)
@@ -67,7 +69,7 @@ class NearestExamples(Step):
         setup, gold, most = search.run.setup, search.run.board.gold, search.limits.max_demos
         texts = {row: each.text for row, each in search.material.rows.items() if row < setup.training_rows}
         rows = sorted(set(distinct_rows(texts, gold).values()) - search.run.board.failed.keys())
-        labels = [gold[row] for row in rows]
+        labels = [setup.student.reader.strata[row] for row in rows]
         if most is not None and most < len(set(labels)):
             return []
         most = self.max_texts if most is None else min(most, self.max_texts)
@@ -80,6 +82,8 @@ class NearestExamples(Step):
         size = min(sizes.row_bytes, _CLIP) + sizes.label_bytes / sizes.labels + EXAMPLE_BYTES
         shown = self._count(size) * size
         saved = sizes.label_bytes * max(0, 1 - _SHORTEST_LIST / sizes.labels)
+        if setup.student.reader.is_multi_label:
+            saved = 0
         is_sure = all(row.get("options") is None for row in setup.student.rows)
         least = Work(setup.choosing_share if is_sure else 0, growth=shown - saved)
         return least, Work(setup.choosing_share, growth=shown)
@@ -88,7 +92,7 @@ class NearestExamples(Step):
 def _nearest(search: Search, rows: list[int], count: int) -> Nearest:
     run, material = search.run, search.material
     book, student, gold = material.classifier.codebook, run.setup.student, run.board.gold
-    present = {gold[row] for row in rows}
+    present = {label for row in rows for label in members(gold[row])}
     labels = tuple(label for label in book.labels if label in present)
     neighbours = tuple(Neighbour(book.inputs.kept(student.classifier_inputs(row), _CLIP), gold[row]) for row in rows)
     vectors = None
@@ -97,12 +101,12 @@ def _nearest(search: Search, rows: list[int], count: int) -> Nearest:
         texts = [*(material.rows[row].text for row in rows), *map(spoken, labels)]
         vectors = as_saved(material.embedder(texts, run.ledger))
     nearest = Nearest(book.inputs, neighbours, labels, count, None, _CLIP, material.embedder, vectors)
-    return replace(nearest, shortlist=_shortlist(search, nearest))
+    return nearest if book.multi_label else replace(nearest, shortlist=_shortlist(search, nearest))
 
 
 def _shortlist(search: Search, nearest: Nearest) -> int | None:
     run, readable = search.run, search.material.rows
-    places = {label: place for place, label in enumerate(nearest.labels)}
+    places: dict[Target, int] = {label: place for place, label in enumerate(nearest.labels)}
     rows = [row for row in sorted(run.board.rows) if row in readable and run.board.gold[row] in places]
     if not rows:
         return None

@@ -7,6 +7,7 @@ import dspy
 
 from ...errors import check_count
 from ...modules.questions.codebook import Codebook
+from ...tasks.targets import as_cell, confused, members
 from ..search.candidate import Candidate
 from ..search.estimate import Work
 from ..search.run import Run
@@ -71,8 +72,8 @@ def _costliest_confusion(run: Run, current: Candidate, tried: set[frozenset[str]
     weights = board.metric.weights([board.gold[row] for row in board.rows])
     losses = defaultdict(list)
     for row, weight in zip(board.rows, weights, strict=True):
-        if (label := board.answers[current][row].label) and label != board.gold[row]:
-            losses[frozenset([label, board.gold[row]])].append(weight)
+        for pair in confused(board.gold[row], board.answers[current][row].label):
+            losses[frozenset(pair)].append(weight)
     pairs = [pair for pair, each in losses.items() if len(each) > 1 and pair not in tried]
     return max(pairs, key=lambda pair: sum(losses[pair]), default=None)
 
@@ -83,14 +84,14 @@ def _draft(run: Run, current: Candidate, book: Codebook, pair: frozenset[str]) -
     answers = board.answers[current]
     shown = []
     for label in sorted(pair):
-        own = [row for row in run.setup.train if board.gold[row] == label and row not in board.failed]
+        own = [row for row in run.setup.train if label in members(board.gold[row]) and row not in board.failed]
         own.sort(key=lambda row: row not in answers or board.is_right(current, row))
         shown += own[: min(_ROWS_SHOWN, len(own) // 2)]
     meanings = dict(zip(book.labels, book.definitions, strict=True))
     inputs = {
         "task": run.text(current),
         "labels": "\n".join(f"- {label}: {meanings[label]}".removesuffix(": ") for label in sorted(pair)),
-        "examples": "\n".join(f'"{run.setup.student.show(row, 300)}" is {board.gold[row]}' for row in shown),
+        "examples": "\n".join(f'"{run.setup.student.show(row, 300)}" is {as_cell(board.gold[row])}' for row in shown),
     }
     rule = " ".join(run.ask(dspy.Predict(TieBreak), [inputs], 0.0)[0].split())
     return (replace(book, rules=(*book.rules, rule)), shown) if rule else None
@@ -99,4 +100,6 @@ def _draft(run: Run, current: Candidate, book: Codebook, pair: frozenset[str]) -
 def _affected_rows(run: Run, current: Candidate, pair: frozenset[str], shown: list[int]) -> list[int]:
     """Where a rule on the pair is tried first."""
     gold, answers = run.board.gold, run.board.answers[current]
-    return [row for row in run.board.rows if row not in shown and {gold[row], answers[row].label} & pair]
+    return [
+        row for row in run.board.rows if row not in shown and pair & {*members(gold[row]), *members(answers[row].label)}
+    ]

@@ -8,6 +8,7 @@ import numpy as np
 from ...fitting.arrays import Codes, Floats, Vectors, as_saved
 from ...fitting.certificate import NEVER, Guesses
 from ...fitting.diversity import centres_of
+from ...fitting.links import ONE_LABEL
 from ...fitting.thresholds import review_threshold
 from ...lms.embedders import Embedder, NGrams
 from ...modules.decision.cascade import Cascade
@@ -15,7 +16,9 @@ from ...modules.decision.monitor import CHECKED_SHARE
 from ...modules.evaluation import Evaluation
 from ...modules.evidence.familiarity import Familiarity
 from ...modules.questions.codebook import Codebook
-from ...tasks.metrics import Scores, is_right, shares_of
+from ...tasks.metrics import Scores, shares_of
+from ...tasks.sheets import is_fair
+from ...tasks.targets import Target, is_right, members
 from ..search.distillation import Point
 from ..search.report import RowBill
 from .lessons import Texts
@@ -48,12 +51,12 @@ class Labelled:
     guesses: Guesses
     confidence: Floats
 
-    def answers(self, cascade: Cascade) -> tuple[list[str | None], Floats]:
+    def answers(self, cascade: Cascade) -> tuple[list[Target | None], Floats]:
         """The cascade's labels and confidences."""
         is_local = self.guesses.are_local(cascade.least_margins)
         rows = zip(is_local, self.guesses.labels, self.teacher.predicted, strict=True)
         teachers = [each.confidence or 0.0 for each in self.teacher.predictions]
-        labels = [cascade.labels[own] if local else other for local, own, other in rows]
+        labels = [cascade.link.target(own, cascade.labels) if local else other for local, own, other in rows]
         return labels, np.where(is_local, self.confidence, teachers)
 
     def weighted_f1(self, cascade: Cascade) -> float:
@@ -62,21 +65,27 @@ class Labelled:
 
 def joint_threshold(
     codebook: Codebook,
-    gold: Sequence[str],
-    labels: Sequence[str | None],
+    teacher: Evaluation,
+    answers: Sequence[Target | None],
     confidence: Floats,
     label_shares: Mapping[str, float] | None,
     precision: float,
 ) -> float | None:
     """One review threshold for a whole cascade. The teacher's own was found for all rows, not for the hard ones."""
-    present = set(gold)
-    if label_shares is None and set(codebook.labels) - {codebook.catch_all, *present}:
+    fair = [place for place, row in enumerate(teacher.rows) if is_fair(row)]
+    gold, given = [teacher.gold[place] for place in fair], [answers[place] for place in fair]
+    present = {label for target in gold for label in members(target)} - {codebook.catch_all}
+    may_pass = [target is not None and present.issuperset(members(target)) for target in given]
+    rightness = np.array(list(map(is_right, gold, given)), dtype=bool)
+    shares: Floats | None
+    if codebook.multi_label:
+        codes, shares = np.zeros(len(gold), dtype=int), np.ones(1)
+    elif label_shares is None and set(codebook.labels) - {codebook.catch_all, *present}:
         return None
-    may_pass = [label in present and label != codebook.catch_all for label in labels]
-    rightness = np.array(list(map(is_right, gold, labels)))
-    codes = np.array([codebook.labels.index(label) for label in gold])
-    shares = None if label_shares is None else shares_of(codebook.labels, label_shares)
-    return review_threshold(np.where(may_pass, confidence, -1.0), rightness, codes, shares, precision)
+    else:
+        codes = ONE_LABEL.codes(gold, codebook.labels)
+        shares = None if label_shares is None else shares_of(codebook.labels, label_shares)
+    return review_threshold(np.where(may_pass, confidence[fair], -1.0), rightness, codes, shares, precision)
 
 
 @dataclass(frozen=True)
@@ -100,7 +109,7 @@ class Outlook:
         usd, for_embedding = self.asking.usd_per_1000, self.embedding.usd_per_1000
         return Point(
             sent_share=sent,
-            agreement=1 - float((is_local & (self.guesses.labels != self.teachers)).mean()),
+            agreement=1 - float((is_local & self.guesses.disagree(self.teachers)).mean()),
             weighted_f1=self.labelled.weighted_f1(cascade) if self.labelled else None,
             tokens_a_row=sent * self.asking.tokens + self.embedding.tokens,
             usd_a_million=None if usd is None or for_embedding is None else 1000 * (sent * usd + for_embedding),

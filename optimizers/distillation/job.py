@@ -11,6 +11,7 @@ import numpy as np
 from ...errors import LabelwrightError
 from ...fitting.arrays import Floats
 from ...fitting.certificate import NEVER, Guesses, certified_margin, rows_needed, sparing_labels
+from ...fitting.links import indicators
 from ...fitting.logistic import best_temperature
 from ...lms.cost import Tally
 from ...lms.embedders import Embedder
@@ -23,7 +24,8 @@ from ...modules.evaluation import Evaluation
 from ...modules.evidence.local import LocalScores
 from ...modules.token_use import TokenUse
 from ...tasks.labels import fold
-from ...tasks.splits import spread_over_labels
+from ...tasks.splits import spread_over_labels, target_of
+from ...tasks.targets import Target, members, strata
 from ..search.distillation import Distillation
 from ..search.production import bill_of, embedding_bill
 from .assembly import Labelled, Outlook, familiarity, joint_threshold, vectors_by
@@ -121,7 +123,7 @@ class Job:
         pool, taught_gold = self._embed([each.row.text for each in self._pool]), self._gold(evaluation)
         labelled = self._embed([text for text, _ in taught_gold])
         labels = self._classifier.labels
-        targets = np.eye(len(labels))[np.array([labels.index(label) for _, label in taught_gold], dtype=int)]
+        targets = indicators([label for _, label in taught_gold], labels).astype(float)
         self._ledger.phase = "teach"
         settings = self._settings
         taught = teach(
@@ -139,7 +141,7 @@ class Job:
             scored = self._on_labelled(cascade, evaluation, {fold(text): scores for text, scores in out_of_fold})
         if scored and cascade.precision:
             threshold = self._review_threshold(evaluation, *scored.answers(cascade))
-            unvouched = tuple(label for label in labels if label not in scored.teacher.gold)
+            unvouched = tuple(label for label in labels if label not in set().union(*map(members, scored.teacher.gold)))
             cascade = replace(cascade, review_below=threshold, unvouched=unvouched)
         asking = bill_of(self._teacher.bills or [self._row_cost])
         embedders = {each.pin: each for each in (*cascade.embedders, *self._stages.embedders)}.values()
@@ -168,14 +170,14 @@ class Job:
         # An embedder can tell its width only from a text.
         return Texts([embedder(texts or ["."], self._ledger)[: len(texts)] for embedder in self._settings.embedders])
 
-    def _gold(self, evaluation: Evaluation | None) -> list[tuple[str, str]]:
+    def _gold(self, evaluation: Evaluation | None) -> list[tuple[str, Target]]:
         """The labelled texts that teach, with their labels: each once, and none that is in the sample."""
         inputs = self._classifier.codebook.inputs
-        pairs = {fold(text): (text, row.label) for row in self._labelled if (text := inputs.read(row).text)}
+        pairs = {fold(text): (text, target_of(row)) for row in self._labelled if (text := inputs.read(row).text)}
         distinct = [pair for key, pair in pairs.items() if key not in self._unseen]
         scored = {fold(inputs.read(row).text) for row in evaluation.rows} if evaluation else set()
         rng = random.Random(self._settings.seed)
-        chosen = set(spread_over_labels([label for _, label in distinct], _LABELLED_ROWS, rng))
+        chosen = set(spread_over_labels(strata([label for _, label in distinct]), _LABELLED_ROWS, rng))
         return [pair for place, pair in enumerate(distinct) if place in chosen or fold(pair[0]) in scored]
 
     def _on_labelled(self, cascade: Cascade, evaluation: Evaluation, out_of_fold: Mapping[str, Floats]) -> Labelled:
@@ -183,7 +185,7 @@ class Job:
         texts = [self._classifier.codebook.inputs.read(row).text for row in evaluation.rows]
         by = vectors_by(cascade, self._embed(texts))
         scores = np.array([out_of_fold.get(fold(t), own) for t, own in zip(texts, cascade.scores(by), strict=True)])
-        return Labelled(evaluation, cascade.guesses(scores, by), cascade.probabilities(scores).max(1))
+        return Labelled(evaluation, cascade.guesses(scores, by), cascade.link.confidence(cascade.probabilities(scores)))
 
     def _student(self, taught: Taught, pool: Texts) -> Cascade:
         """A cascade that answers nothing locally yet."""
@@ -193,9 +195,10 @@ class Job:
         return Cascade(
             teacher=self._stages.teacher,
             labels=labels,
+            link=self._teacher.link,
             scorers=tuple(LocalScores(embedder, linear) for embedder, linear, _ in pairs),
             familiarity=tuple(familiarity(embedder, block, settings.seed) for embedder, _, block in pairs),
-            temperature=best_temperature(taught.out_of_fold[: len(taught.asked)], probabilities),
+            temperature=best_temperature(taught.out_of_fold[: len(taught.asked)], probabilities, self._teacher.link),
             least_margins=np.full(len(labels), NEVER),
             agreement=settings.agreement,
             local_share=0.0,
@@ -216,11 +219,8 @@ class Job:
         margins = np.full(len(student.labels), certified_margin(guesses, teachers, student.agreement))
         share_before = guesses.are_local(margins).mean()
         learnt = student.guesses(taught.out_of_fold[: len(taught.asked)], vectors_by(student, pool.take(taught.asked)))
-        both = Guesses(
-            np.concatenate([guesses.labels, learnt.labels]), np.concatenate([guesses.margins, learnt.margins])
-        )
         their_labels = self._teacher.labels([self._pool[place] for place in taught.asked])
-        margins = sparing_labels(margins, both, np.concatenate([teachers, their_labels]), len(teachers))
+        margins = sparing_labels(margins, guesses.plus(learnt), np.concatenate([teachers, their_labels]), len(teachers))
         if (share := float(guesses.are_local(margins).mean())) < _LEAST_LOCAL_SHARE:
             raise self._too_little(share, " and keep every label's recall" if share < share_before else "")
         held_out = {each.key for each in sample if each.is_held_out}
@@ -229,16 +229,16 @@ class Job:
         return cascade, guesses, teachers
 
     def _review_threshold(
-        self, evaluation: Evaluation | None, labels: Sequence[str | None], confidence: Floats | None
+        self, evaluation: Evaluation | None, labels: Sequence[Target | None], confidence: Floats | None
     ) -> float:
         """For these answers to the labelled rows. Raises Refusal if there is none."""
         book, precision, shares = self._classifier.codebook, self._classifier.precision, self._settings.label_shares
         confidence = np.ones(len(labels)) if confidence is None else confidence
         if evaluation and precision:
-            threshold = joint_threshold(book, evaluation.gold, labels, confidence, shares, precision)
+            threshold = joint_threshold(book, evaluation, labels, confidence, shares, precision)
             if threshold is not None:
                 return threshold
-        hint = "" if shares else "; give label_shares"
+        hint = "" if shares or book.multi_label else "; give label_shares"
         raise Refusal(f"the labelled rows cannot vouch for a precision of {precision} with local answers{hint}")
 
     def _too_little(self, share: float, besides: str = "") -> Refusal:

@@ -5,12 +5,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ...fitting.arrays import Codes, Floats, Vectors, log_softmax
-from ...fitting.certificate import Guesses
+from ...fitting.arrays import Codes, Floats, Vectors
 from ...fitting.discriminant import Linear
 from ...fitting.diversity import diverse
+from ...fitting.links import Link
 from ...fitting.logistic import best_temperature, fit_logistic, out_of_fold_scores, summed_scores
-from .teacher import NO_LABEL, Teacher, Unlabelled
+from .teacher import Teacher, Unlabelled
 
 _FIRST_ROWS, _FIRST_A_LABEL, _ROWS_A_ROUND = 300, 4, 200
 _UNSURE_FOR_EACH_CHOSEN = 3
@@ -69,7 +69,7 @@ def teach(
         labelled: The labelled rows' vectors and targets.
         room: Given how many rows have been asked about and how many more are wanted, how many more may be.
     """
-    is_tried = np.zeros(len(pool), dtype=bool)
+    is_tried, link = np.zeros(len(pool), dtype=bool), teacher.link
     asked, taught = np.zeros(0, dtype=int), None
     wanted, candidates = max(_FIRST_ROWS, _FIRST_A_LABEL * labelled[1].shape[1]), np.arange(len(pool))
     while len(candidates) and (count := room(int(is_tried.sum()), wanted)):
@@ -77,29 +77,28 @@ def teach(
             candidates = candidates[: _UNSURE_FOR_EACH_CHOSEN * count]
         chosen = candidates[diverse(vectors.blocks[-1][candidates], count, seed)]
         is_tried[chosen] = True
-        answered = {each.key for each in teacher.ask([pool[place] for place in chosen])}
-        chosen = np.array([place for place in chosen if pool[place].key in answered], dtype=int)
-        asked = np.concatenate([asked, chosen[teacher.labels([pool[place] for place in chosen]) != NO_LABEL]])
+        teacher.ask([pool[place] for place in chosen])
+        asked = np.concatenate([asked, chosen[[teacher.has_label(pool[place]) for place in chosen]]])
         if len(asked) < _FEWEST_ROWS:
             return None
         blocks = vectors.take(asked).plus(labelled[0]).blocks
         targets = np.vstack([teacher.targets([pool[place] for place in asked]), labelled[1]])
-        fitted, out_of_fold = fit_logistic(blocks, targets), out_of_fold_scores(blocks, targets)
+        fitted, out_of_fold = fit_logistic(blocks, targets, link), out_of_fold_scores(blocks, targets, link)
         scores = summed_scores(fitted, vectors.blocks)
         scores[asked] = out_of_fold[: len(asked)]
-        sent = _sent_share(scores, out_of_fold[: len(asked)], targets[: len(asked)].argmax(1), agreement)
+        sent = _sent_share(scores, out_of_fold[: len(asked)], link.hardened(targets[: len(asked)]), agreement, link)
         taught = Taught(fitted, asked, out_of_fold, [*(taught.sent_shares if taught else []), sent])
         if _has_levelled_off(taught.sent_shares):
             break
-        by_doubt = np.argsort(Guesses.of(scores, np.ones(len(pool), dtype=bool)).margins, kind="stable")
+        by_doubt = np.argsort(link.guesses(scores, np.ones(len(pool), dtype=bool)).margins, kind="stable")
         wanted, candidates = _ROWS_A_ROUND, by_doubt[~is_tried[by_doubt]]
     return taught
 
 
-def _sent_share(scores: Floats, out_of_fold: Floats, teachers: Codes, agreement: float) -> float:
+def _sent_share(scores: Floats, out_of_fold: Floats, teachers: Floats, agreement: float, link: Link) -> float:
     """By the student's own doubts about the pool, once these are scaled to how often it really disagrees."""
-    temperature = best_temperature(out_of_fold, np.eye(scores.shape[1])[teachers])
-    doubts = np.sort(1 - np.exp(log_softmax(scores / temperature).max(1)))
+    temperature = best_temperature(out_of_fold, teachers, link)
+    doubts = np.sort(1 - link.confidence(link.probabilities(scores / temperature)))
     return float(np.mean(doubts.cumsum() > _HEADROOM * (1 - agreement) * len(doubts)))
 
 

@@ -11,9 +11,14 @@ from ...modules.bulk import RowLike, inputs_of
 from ...modules.classifier import Classifier
 from ...modules.router import Router
 from ...tasks.labels import fold
+from ...tasks.sampling import Reservoir
 from .teacher import Unlabelled
 
 _ROWS_KEPT = 12_000
+
+
+def rows_kept(max_asked: int) -> int:
+    return max(_ROWS_KEPT, 2 * max_asked)
 
 
 def random_selection(
@@ -25,8 +30,7 @@ def random_selection(
     rng: random.Random,
 ) -> dict[Classifier, list[Unlabelled]]:
     """By classifier, in random order. Rows that cannot be read are left out."""
-    kept: dict[Classifier, list[Unlabelled]] = {each: [] for each in program.groups().values()}
-    seen, most = dict.fromkeys(kept, 0), max(_ROWS_KEPT, 2 * max_asked)
+    kept = {each: Reservoir[Unlabelled](rows_kept(max_asked), rng) for each in program.groups().values()}
     labelled_texts, held_out_texts = _texts(program, labelled), _texts(program, held_out)
     for number, given in enumerate(inputs_of(program, rows), 1):
         try:
@@ -38,15 +42,8 @@ def random_selection(
         except RowError:
             continue
         text = fold(read.text)
-        each = Unlabelled(given, read, text in labelled_texts, text in held_out_texts)
-        seen[classifier] += 1
-        if len(kept[classifier]) < most:
-            kept[classifier].append(each)
-        elif (place := rng.randrange(seen[classifier])) < most:
-            kept[classifier][place] = each
-    for own in kept.values():
-        rng.shuffle(own)
-    return kept
+        kept[classifier].offer(Unlabelled(given, read, text in labelled_texts, text in held_out_texts))
+    return {classifier: own.shuffled() for classifier, own in kept.items()}
 
 
 def _texts(program: Classifier | Router, rows: Sequence[dspy.Example]) -> set[str]:

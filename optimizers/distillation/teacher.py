@@ -6,22 +6,23 @@ from dataclasses import dataclass
 from typing import Any
 
 import dspy
-import numpy as np
 
 from ...fitting.arrays import Codes, Floats
+from ...fitting.links import indicators, link_for
 from ...lms.cost import Tally
 from ...lms.ledger import Ledger
 from ...lms.meter import metered
 from ...modules.classifier import Classifier
 from ...modules.decision.cascade import Remembered, row_key
+from ...modules.evidence.reading import Reading
 from ...modules.loop import answer_rows
-from ...modules.predictions import failure_of
+from ...modules.predictions import answer_of, failure_of
 from ...modules.programs import on_ledger
 from ...modules.token_use import question_bytes
 from ...tasks.schema import Row
 from ..search.allowance import Allowance
 
-NO_LABEL = -1
+_LEAST_CHANCE_KEPT = 0.005
 _SOFTNESS = 0.5
 """The part of a target that is the teacher's probabilities. The rest is its label, which is what has to be matched."""
 
@@ -46,15 +47,15 @@ class Teacher:
         self._program, self._ledger, self._allowance = on_ledger(classifier, ledger), ledger, allowance
         self._program.cascade = None
         self._threads, self._bar = threads, bar
-        self._codes = {label: code for code, label in enumerate(classifier.labels)}
-        self._answers: dict[str, dspy.Prediction] = {}
+        self._book, self.link = classifier.codebook, link_for(classifier.codebook.multi_label)
+        self._answers: dict[str, Reading] = {}
+        self._needs_review: dict[str, bool] = {}
         self.bills: list[Tally] = []
         self.sizes: list[int] = []
         self.failures: dict[str, str] = {}
         if shortcut := classifier.stages(self._program.lm.model).shortcut:
             for key, each in shortcut.cascade.remembered.items():
-                probabilities = shortcut.cascade.recalled(each).probabilities
-                self._answers[key] = dspy.Prediction(**each._asdict(), probabilities=probabilities)
+                self._answers[key], self._needs_review[key] = shortcut.cascade.recalled(each), each.needs_review
 
     def ask(self, rows: Sequence[Unlabelled]) -> list[Unlabelled]:
         """The rows that it answered."""
@@ -70,7 +71,10 @@ class Teacher:
             if error := failure_of(prediction):
                 self.failures[each.key] = error
                 continue
-            self._answers[each.key] = prediction
+            self._answers[each.key] = Reading(
+                "", answer_of(prediction), prediction.confidence, prediction.probabilities
+            )
+            self._needs_review[each.key] = bool(prediction.needs_review)
             self.bills.append(Tally.sum(bills[each.key]))
             self.sizes.append(question_bytes(self._program.current_prompt(), each.given))
         return [each for each in rows if each.key in self._answers]
@@ -80,21 +84,40 @@ class Teacher:
         total, count = (Tally.sum(self.bills), len(self.bills)) if self.bills else (guess, 1)
         return bisect_left(range(1, most + 1), True, key=lambda n: not self._allowance.affords(total.times(n / count)))
 
+    def has_label(self, row: Unlabelled) -> bool:
+        return row.key in self._answers and self._answers[row.key].label is not None
+
     def labels(self, rows: Sequence[Unlabelled]) -> Codes:
-        return np.array([self._codes.get(self._answers[each.key].label, NO_LABEL) for each in rows], dtype=int)
+        return self.link.codes([self._answers[each.key].label for each in rows], self._book.labels)
+
+    def votes(self, rows: Sequence[Unlabelled]) -> Floats:
+        return indicators([self._answers[each.key].label for each in rows], self._book.labels).astype(float)
 
     def probabilities(self, rows: Sequence[Unlabelled]) -> Floats:
         """Where it gives none, all is on its label."""
-        tables = [self._answers[each.key].probabilities or {self._answers[each.key].label: 1.0} for each in rows]
-        return np.array([[table.get(label, 0.0) for label in self._codes] for table in tables])
+        table = self.votes(rows)
+        for place, each in enumerate(rows):
+            if chances := self._answers[each.key].probabilities:
+                table[place] = [chances.get(label, 0.0) for label in self._book.labels]
+        return table
 
     def targets(self, rows: Sequence[Unlabelled]) -> Floats:
         """What a student learns from rows that have a label."""
-        targets = _SOFTNESS * self.probabilities(rows)
-        targets[np.arange(len(rows)), self.labels(rows)] += 1 - _SOFTNESS
-        return targets
+        # Among several labels, one that is chosen at a low probability would come out near even odds.
+        softness = 0 if self._book.multi_label else _SOFTNESS
+        return softness * self.probabilities(rows) + (1 - softness) * self.votes(rows)
 
     @property
     def remembered(self) -> dict[str, Remembered]:
-        answers = sorted(self._answers.items())
-        return {key: Remembered(a.label, a.confidence, bool(a.needs_review)) for key, a in answers if a.label}
+        return {
+            key: Remembered(answer.label, answer.confidence, self._needs_review[key], self._chances_kept(answer))
+            for key, answer in sorted(self._answers.items())
+            if answer.label is not None
+        }
+
+    def _chances_kept(self, answer: Reading) -> dict[str, float] | None:
+        if not self._book.multi_label or not answer.probabilities:
+            return None
+        return {
+            label: round(chance, 3) for label, chance in answer.probabilities.items() if chance >= _LEAST_CHANCE_KEPT
+        }

@@ -10,6 +10,7 @@ from ...lms.cost import Tally
 from ...modules.decision.calibration import Calibration
 from ...modules.questions.codebook import Codebook
 from ...modules.questions.nearest import Nearest
+from ...tasks.targets import Target
 
 
 @dataclass(frozen=True)
@@ -71,7 +72,7 @@ class Answer:
         bill: What the answer costs in production.
     """
 
-    label: str | None
+    label: Target | None
     prediction: dspy.Prediction = None
     credit: float = 0.0
     error: str | None = None

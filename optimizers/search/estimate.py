@@ -13,6 +13,7 @@ from ...lms.budget import Budget
 from ...lms.cost import Tally, dollars
 from ...lms.tracked import endpoint_behind
 from ...modules.classifier import Classifier
+from ...tasks.targets import members
 from .student import Student
 
 LOW, TYPICAL, HIGH = 4.8, 4.0, 2.8
@@ -80,6 +81,8 @@ class Sizes:
         others = sum(len(text.translate(None, _OF_PROSE)) for text in texts)
         self._is_prose = others < _MOST_OTHER_BYTES * sum(lengths)
         self.label_bytes = sum(len(label.encode()) + 3 for label in student.reader.labels)
+        a_row = fmean(len(members(target)) for target in student.reader.gold)
+        self._answer_bytes = a_row * self.label_bytes / self.labels
         self.seed_bytes = max(len(state.instructions.encode()) for state in student.states)
         self._fixed = [_fixed_bytes(predictor) for predictor in student.predictors]
 
@@ -91,7 +94,7 @@ class Sizes:
             per_token = _HIGH_FOR_PROSE if self._is_prose else HIGH
         for predictor, lm, fixed in zip(self._student.predictors, self._student.lms, self._fixed, strict=True):
             others = len(predictor.signature.output_fields) - 1
-            reply = _ANSWER_BYTES + self.label_bytes / self.labels + _OTHER_OUTPUT_TOKENS * TYPICAL / per_token * others
+            reply = _ANSWER_BYTES + self._answer_bytes + _OTHER_OUTPUT_TOKENS * TYPICAL / per_token * others
             total = total.plus(_call(lm, (fixed + growth + self.row_bytes + unseen) / per_token, reply / per_token))
         return total
 

@@ -17,7 +17,7 @@ from .setup import Setup
 
 _OF_A_CODEBOOK = (
     *("labels", "definitions", "rules", "catch_all"),
-    *("label_style", "framing", "chain_of_thought", "constrain", "probabilities"),
+    *("label_style", "framing", "chain_of_thought", "constrain", "probabilities", "multi_label"),
 )
 _OF_OUR_METHODS = (
     *("metric", "label_shares", "seed", "label_field", "depth", "guards", "max_chars", "breadth", "selector"),

@@ -9,6 +9,7 @@ import numpy as np
 
 from ...errors import DataError, check_choice
 from ...tasks.metrics import INVALID, METRICS, Confusions, Floats, row_weights
+from ...tasks.targets import Target, plain
 from .candidate import Answer
 
 MetricLike = str | Callable[..., Any]
@@ -21,7 +22,7 @@ def check_metric(metric: MetricLike) -> MetricLike:
 class Metric:
     """A name, a function of all gold and predicted labels, or a DSPy per-row metric."""
 
-    def __init__(self, metric: MetricLike, gold: Sequence[str], label_shares: Mapping[str, float] | None) -> None:
+    def __init__(self, metric: MetricLike, gold: Sequence[Target], label_shares: Mapping[str, float] | None) -> None:
         self._metric, self.label_shares = metric, label_shares
         self.name = metric if isinstance(metric, str) else getattr(metric, "__name__", "custom")
         self.is_builtin = isinstance(metric, str)
@@ -31,19 +32,21 @@ class Metric:
             raise DataError("label_shares cannot be applied to a function of all labels; weight the labels inside it")
         self.weights(gold)
 
-    def weights(self, gold: Sequence[str]) -> Floats:
+    def weights(self, gold: Sequence[Target]) -> Floats:
         return row_weights(gold, self.label_shares)
 
     def credit(self, row: dspy.Example, prediction: dspy.Prediction) -> float:
         """A per-row metric's value. An answer that could not be parsed earns nothing."""
         return float(self._metric(row, prediction)) if self._is_per_row and len(prediction) else 0.0  # type: ignore[operator]
 
-    def values(self, gold: Sequence[str], answers: Sequence[Answer], counts: Floats) -> Floats:
+    def values(self, gold: Sequence[Target], answers: Sequence[Answer], counts: Floats) -> Floats:
         """The metric for each row of `counts`, which says how many times each answer is counted."""
         predicted = [answer.label for answer in answers]
         if self.is_slow:
-            both = np.array([gold, [label or INVALID for label in predicted]], dtype=object)
-            samples = (np.repeat(both, row.astype(int), axis=1).tolist() for row in counts)
+            unreadable = INVALID if isinstance(gold[0], str) else [INVALID]
+            both = list(map(plain, gold)), [unreadable if label is None else plain(label) for label in predicted]
+            picks = (np.repeat(np.arange(len(gold)), row.astype(int)).tolist() for row in counts)
+            samples = ([[labels[place] for place in places] for labels in both] for places in picks)
             return np.array([float(self._metric(*sample)) for sample in samples])  # type: ignore[operator]
         try:
             weights = counts * self.weights(gold)
@@ -54,12 +57,12 @@ class Metric:
         return Confusions(gold, predicted).metric(self.name, weights)
 
 
-def _takes_one_row(metric: Callable[..., Any], gold: Sequence[str]) -> bool:
+def _takes_one_row(metric: Callable[..., Any], gold: Sequence[Target]) -> bool:
     """Both kinds can take two arguments, but a per-row metric fails at once on lists."""
     if "trace" in inspect.signature(metric).parameters:
         return True
     try:
-        float(metric(list(gold), list(gold)))
+        float(metric(list(map(plain, gold)), list(map(plain, gold))))
     except (AttributeError, TypeError):
         return True
     return False

@@ -23,7 +23,8 @@ from ...lms.threads import DEFAULT_THREADS
 from ...lms.tracked import require_lm
 from ...modules.classifier import Classifier
 from ...modules.frames import as_examples
-from ...modules.programs import LabelReader, clone, ledger_context
+from ...modules.gold import LabelReader
+from ...modules.programs import clone, ledger_context
 from ...modules.router import Router
 from ...modules.shipped import Shipped
 from ...tasks.splits import numbered
@@ -59,8 +60,8 @@ class Optimizer(Teleprompter, ABC):
 
     Args:
         prompt_model: Writes the prompts. By default the configured LM, or else the student's.
-        metric: "weighted_f1", "macro_f1", "accuracy", a function of all gold and predicted labels, or a DSPy
-            per-row metric.
+        metric: "weighted_f1", "macro_f1", "micro_f1", "accuracy", a function of all gold and predicted labels, or
+            a DSPy per-row metric.
         label_shares: How common each label is in real traffic. For a `Router` it may be given by group.
         budget: The caps. Unless it sets them, 20,000 calls and, where prices are known, $5.
         seed: Fixes every random choice.
@@ -208,10 +209,10 @@ class Optimizer(Teleprompter, ABC):
         }
 
     def _setup(self, program: dspy.Module, trainset: Rows, valset: Rows, label_shares: Any) -> Setup:
-        gold = LabelReader(program, [*trainset, *valset], self.label_field).gold[: len(trainset)]
+        reader = LabelReader(program, [*trainset, *valset], self.label_field)
         if not trainset:
             raise DataError("there are no rows to train on")
-        trainset, valset, notices = self.divide(numbered(trainset), numbered(valset), gold)
+        trainset, valset, notices = self.divide(numbered(trainset), numbered(valset), reader.strata[: len(trainset)])
         student = Student(self.prepare(program), [*trainset, *valset], self.label_field)
         pairs = zip(program.predictors(), student.predictors, strict=True)
         if any(getattr(given, "cascade", None) and not prepared.cascade for given, prepared in pairs):

@@ -69,7 +69,7 @@ def _concerns(run: Run, record: Record, failed: Mapping[int, str]) -> list[str]:
         why = ", ".join(f"{count} {reason}" for reason, count in reasons.most_common(3))
         concerns.append(f"the prompt model gave no usable proposal ({why}), so the seed prompt stands")
     answers = run.board.answers[run.best].values()
-    if run.board.score(run.best) is not None and not any(answer.label for answer in answers):
+    if run.board.score(run.best) is not None and all(answer.label is None for answer in answers):
         reply = next(iter(answers)).prediction.get("reply")
         example = "" if reply is None else f"; one was {reply[:_REPLY_CHARS]!r}"
         concerns.append(f"none of the task model's answers could be read as a label{example}")

@@ -13,6 +13,7 @@ from ...lms.budget import Stopped
 from ...lms.cost import Tally
 from ...lms.ledger import Ledger
 from ...tasks.labels import fold
+from ...tasks.targets import shown
 from .allowance import Allowance
 from .candidate import Answer, Candidate, PredictorState
 from .guards import CopyGuard
@@ -70,7 +71,13 @@ class Run:
     @cached_property
     def labels(self) -> str:
         """The label list, for a prompt model to read."""
-        return "\n".join(f"- {label}" for label in self.setup.student.reader.labels)
+        reader = self.setup.student.reader
+        several = (
+            ["Despite what is said below, an input may have several of these, or none."]
+            if reader.is_multi_label
+            else []
+        )
+        return "\n".join([*(f"- {label}" for label in reader.labels), *several])
 
     @property
     def length_limit(self) -> str:
@@ -195,7 +202,8 @@ class Run:
             lines = [f"Input: {self.setup.student.show(row)}"]
             if reasoning := answer.prediction and answer.prediction.get("reasoning"):
                 lines.append(f"Reasoning: {str(reasoning)[:_REASONING_CHARS]}")
-            lines += [f"Answer given: {answer.label or '(no valid label)'}", f"Right label: {self.board.gold[row]}"]
+            given = "(no valid label)" if answer.label is None else shown(answer.label)
+            lines += [f"Answer given: {given}", f"Right label: {shown(self.board.gold[row])}"]
             blocks.append("\n".join(lines))
         return "\n\n".join(blocks)
 

@@ -6,7 +6,8 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 import numpy as np
 
 from ...errors import ModelError
-from ...tasks.metrics import Floats, is_right
+from ...tasks.metrics import Floats
+from ...tasks.targets import Target, is_right
 from .candidate import Answer, Candidate
 from .metric import Metric
 
@@ -26,7 +27,7 @@ class Scoreboard:
     """
 
     def __init__(
-        self, gold: Sequence[str], rows: Sequence[int], metric: Metric, ask: Callable[[list[Pair]], Iterable[Answer]]
+        self, gold: Sequence[Target], rows: Sequence[int], metric: Metric, ask: Callable[[list[Pair]], Iterable[Answer]]
     ) -> None:
         self.gold, self.metric, self._ask = gold, metric, ask
         self.rows = list(rows)

@@ -37,8 +37,8 @@ class Scoring:
         self, setup: Setup, record: Record, ledger: Ledger, allowance: Allowance, rng: Random, bar: Any
     ) -> None:
         self._setup, self._record, self._ledger, self._allowance, self._bar = setup, record, ledger, allowance, bar
-        gold = setup.student.reader.gold
-        order = stratified_order([gold[row] for row in setup.choosing], rng)
+        gold, strata = setup.student.reader.gold, setup.student.reader.strata
+        order = stratified_order([strata[row] for row in setup.choosing], rng)
         self.board = Scoreboard(gold, [setup.choosing[i] for i in order], setup.metric, self._answers)
         self.best_so_far: float | None = None
         self._tracked = on_ledger(setup.student.program, ledger)

@@ -9,8 +9,10 @@ from ...errors import DataError
 from ...lms.embedders import Embedder
 from ...lms.tracked import require_lm
 from ...modules.classifier import Classifier
-from ...modules.programs import LabelReader, clone
+from ...modules.gold import LabelReader
+from ...modules.programs import clone
 from ...tasks.schema import clipped, lettered
+from ...tasks.targets import plain
 from .candidate import PredictorState
 
 _SHOWN_CHARS = 700
@@ -89,7 +91,7 @@ class Student:
     def demo(self, row: int, clip: int | None) -> dspy.Example:
         (classifier,) = self.classifiers.values()
         inputs = classifier.codebook.inputs.kept(self.classifier_inputs(row), clip)
-        return dspy.Example(**inputs, label=self.reader.gold[row])
+        return dspy.Example(**inputs, label=plain(self.reader.gold[row]))
 
     def embedders(self, states: Sequence[PredictorState]) -> list[Embedder]:
         """The embedding models that each row goes through."""
