@@ -13,7 +13,10 @@ if TYPE_CHECKING:
     from .modules.evaluation import evaluate
     from .modules.loading import load
     from .modules.router import Router
+    from .studies.auditing import audit
     from .studies.compare import compare
+    from .studies.diffing import diff
+    from .studies.suggesting import suggest
     from .tasks.task import Task
     from .tasks.taxonomy import read_labels
 
@@ -24,11 +27,14 @@ __all__ = [
     "Ledger",
     "Router",
     "Task",
+    "audit",
     "compare",
+    "diff",
     "evaluate",
     "load",
     "local_lm",
     "read_labels",
+    "suggest",
     "with_limits",
     "with_price",
 ]
@@ -41,11 +47,14 @@ _HOMES = {
     "Ledger": "lms.ledger",
     "Router": "modules.router",
     "Task": "tasks.task",
+    "audit": "studies.auditing",
     "compare": "studies.compare",
+    "diff": "studies.diffing",
     "evaluate": "modules.evaluation",
     "load": "modules.loading",
     "local_lm": "lms.local",
     "read_labels": "tasks.taxonomy",
+    "suggest": "studies.suggesting",
     "with_limits": "lms.prices",
     "with_price": "lms.prices",
 }

@@ -18,7 +18,7 @@ def save_result(compiled: Any, out: Path, page: Path | None, run_dir: os.PathLik
     report = compiled.report
     if report is None:
         compiled.save(out)
-        typer.echo(f"Prompt:\n\n{compiled.prompt}\n\nWith no labelled rows it is neither calibrated nor scored.")
+        typer.echo(f"Prompt:\n\n{_prompts(compiled)}\n\nWith no labelled rows, nothing was fitted or scored.")
         typer.echo(f"Saved to {out.resolve()}")
         return
     is_worse = report.stop_reason == "worse"
@@ -38,7 +38,9 @@ def save_result(compiled: Any, out: Path, page: Path | None, run_dir: os.PathLik
         typer.echo(f"Report in {page.resolve()}")
     if is_worse:
         kept = Path(run_dir, "rejected.json")
-        typer.echo(f"The result is worse than the seed prompt, so {out} was not written. It is in {kept}.", err=True)
+        typer.echo(
+            f"The result is worse than what it started from, so {out} was not written. It is in {kept}.", err=True
+        )
         raise typer.Exit(WORSE)
     if is_set_aside:
         typer.echo(f"The compile did not finish, so {out} is as it was.", err=True)
@@ -49,12 +51,21 @@ def save_result(compiled: Any, out: Path, page: Path | None, run_dir: os.PathLik
         raise typer.Exit(INCOMPLETE)
 
 
+def _prompts(program: Any) -> str:
+    return "\n\n".join(each.prompt for each in program.groups().values())
+
+
 def _print_report(report: Any) -> None:
     typer.echo(f"Prompt:\n\n{report.prompt}\n")
     _print_recall(report)
     before, after = report.held_out_before, report.held_out_after
     if before and after:
-        typer.echo(f"Held-out weighted F1: {before.weighted_f1:.3f} before, {after.weighted_f1:.3f} after")
+        scores = f"{before.weighted_f1:.3f} before, {after.weighted_f1:.3f} after"
+        typer.echo(f"{report.tested_by.capitalize()} weighted F1: {scores}")
+        if report.model_before:
+            typer.echo(f"Before is on {report.model_before}, and after on {report.model}")
+        if after.is_multi_label:
+            typer.echo(f"Micro F1: {before.micro_f1:.3f} before, {after.micro_f1:.3f} after")
         typer.echo(f"Change on {len(after.gold)} rows: {report.gain}. Invalid answers: {after.invalid}")
         if report.groups:
             table = after.by_group.assign(weighted_f1_before=before.by_group.weighted_f1)

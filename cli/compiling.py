@@ -1,7 +1,7 @@
 """The commands that compile: demo, compile and compare."""
 
 import json
-from dataclasses import replace
+import shutil
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -9,10 +9,12 @@ import typer
 
 from ..errors import DataError
 from .compile_summary import save_result
+from .continuing import Continuing
 from .distilling import Distilling, distilled, from_taxonomy
 from .file_options import Columns
 from .model_options import Caps, Model
 from .options import check_outputs
+from .running import labelled_task
 from .search_options import METHODS, Search
 
 File = Annotated[Path, typer.Argument(help="Labelled rows: CSV, TSV, JSON Lines, JSON, Parquet or xlsx.")]
@@ -31,26 +33,32 @@ def prepare(
     seed: int,
     caps: Caps,
     test: Path | None = None,
-) -> Any:
-    """The teleprompter, the seed program, and the training and held-out rows."""
+    earlier: Any = None,
+) -> tuple[Any, Any, dict[str, Any]]:
+    """The teleprompter, the program to start from, and the rows as `compile` takes them."""
     from ..optimizers.calibration.optimizer import HeadOptimizer
-    from ..studies.holdout import apart_from, trial
+    from ..studies.holdout import trial, usual_trial
 
-    task = search.task(files, columns)
-    if test:
-        held_out = search.task([test], columns).examples
-        rows = replace(trial(apart_from(task, held_out), search.rows_a_label, 0, seed), test=held_out)
-    else:
-        rows = trial(task, search.rows_a_label, search.test_rows, seed)
-    program = search.program(task)
+    def read(paths: list[Path]) -> Any:
+        return labelled_task(earlier, paths, columns, search.label) if earlier else search.task(paths, columns)
+
+    task = read(files)
+    program = earlier or search.program(task)
     program.set_lm(model.lm())
+    if test or search.test_rows is not None:
+        rows = trial(task, search.rows_a_label, search.test_rows or 0, seed, read([test]).examples if test else ())
+    else:
+        rows = usual_trial(task, search.rows_a_label, seed, program)
+    for warning in rows.warnings:
+        typer.echo(f"Warning: {warning}", err=True)
     common = {"seed": seed, "budget": caps.budget(), "num_threads": model.threads}
     common["label_shares"] = search.label_shares() or rows.label_shares
     (optimizer,) = search.optimizers([method.lower()], model, prompt_model=search.prompt_lm(model), **common).values()
-    if not isinstance(optimizer, HeadOptimizer):
-        return optimizer, program, rows.train, rows.test
-    optimizer.asked_per_label = search.per_label
-    return optimizer, program, rows.kept, rows.test
+    learns_from_all = isinstance(optimizer, HeadOptimizer)
+    if learns_from_all:
+        optimizer.asked_per_label = search.per_label
+    train = rows.kept if learns_from_all or (rows.folds and not search.per_label) else rows.train
+    return optimizer, program, {"trainset": train, "testset": rows.test, "folds": rows.folds}
 
 
 def compile_(
@@ -59,6 +67,7 @@ def compile_(
     model: Model,
     caps: Caps,
     distilling: Distilling,
+    continuing: Continuing,
     files: Annotated[list[Path] | None, typer.Argument(help="Labelled rows. With --labels there may be none.")] = None,
     out: Annotated[Path, typer.Option("--out", "-o", help="Where to save the classifier.")] = Path("classifier.json"),
     method: Method = "codebook",
@@ -67,30 +76,40 @@ def compile_(
     run_dir: RunDir = None,
     report: Html = None,
 ) -> None:
-    """Compile a classifier, and report its F1 on held-out rows before and after."""
+    """Compile a classifier, and report its F1 before and after: on held-out rows, or cross-validated."""
     from ..lms.inheritance import Inheriting, format_1_runs
     from ..modules.streaming import unfinished
 
     inputs = list(filter(None, [*(files or []), search.labels, test, distilling.unlabelled]))
     check_outputs(inputs, [out, report])
+    check_outputs(list(filter(None, [continuing.start])), [report])
     if out.suffix != ".json":
         raise DataError(f"--out must end in .json, got {out}")
     check_outputs([*inputs, out], [unfinished(path) for path in (out, report) if path])
     root = out.with_suffix(".run")
+    earlier = continuing.program(columns, search, model)
+    if earlier:
+        columns = columns.feeding(earlier)
     if not files:
         if method != "codebook" or test or (report and not distilling.unlabelled):
             raise DataError("--method, --test and --report need a file of labelled rows")
-        compiled = from_taxonomy(columns, search, model, caps, distilling, seed, run_dir or root)
+        compiled = from_taxonomy(columns, search, model, caps, distilling, seed, run_dir or root, earlier)
         save_result(compiled, out, report, run_dir or root)
         return
-    optimizer, program, train, held_out = prepare(files, columns, search, model, method, seed, caps, test)
+    optimizer, program, rows = prepare(files, columns, search, model, method, seed, caps, test, earlier)
+    train, held_out = rows["trainset"], rows["testset"]
     distill = distilling.optimizer(optimizer.get_params())
     unlabelled = distilling.unlabelled and columns.table(distilling.unlabelled)
     optimizer.run_dir = run_dir or Inheriting(root / optimizer.run_name(program, trainset=train), format_1_runs(root))
-    typer.echo(f"{type(optimizer).__name__}: {len(train):,} training rows, {len(held_out)} held out", err=True)
-    compiled = optimizer.compile(program, trainset=train, testset=held_out)
+    scored_on = f"cross-validated in {rows['folds']} folds" if rows["folds"] else f"{len(held_out)} held out"
+    typer.echo(f"{type(optimizer).__name__}: {len(train):,} training rows, {scored_on}", err=True)
+    compiled = optimizer.compile(program, **rows)
     if distill and compiled.report.is_finished:
         compiled = distilled(distill, optimizer, compiled, lambda: columns.rows(unlabelled, program), train, held_out)
+    if continuing.start and out.exists() and out.samefile(continuing.start):
+        typer.echo(
+            f"The classifier as it was is in {shutil.copy(out, Path(optimizer.run_dir, 'previous.json'))}", err=True
+        )
     save_result(compiled, out, report, optimizer.run_dir)
 
 
@@ -101,8 +120,8 @@ def demo(
 ) -> None:
     """Compile a bundled, model-written sample of tour listings. Needs no key and no file."""
     sample = Path(__file__).parent.parent / "tasks" / "tours.csv"
-    search = Search(instructions="Pick the tour's category.")
-    compile_(Columns(), search, model, Caps(), Distilling(), [sample], out, report=report)
+    search = Search(instructions="Pick the tour's category.", test_rows=42)
+    compile_(Columns(), search, model, Caps(), Distilling(), Continuing(), [sample], out, report=report)
 
 
 def compare(
@@ -124,6 +143,7 @@ def compare(
     import dspy
 
     from .. import studies
+    from ..studies.holdout import TEST_ROWS
     from ..studies.peers import PEERS
     from ..tasks.atomic import replacing
     from ..tasks.writers import inert
@@ -146,7 +166,7 @@ def compare(
             seeds=range(seeds),
             grid=values,
             per_label=search.rows_a_label,
-            test_rows=search.test_rows,
+            test_rows=TEST_ROWS if search.test_rows is None else search.test_rows,
             budget=caps.budget(),
             run_dir=run_dir or out.with_suffix(".run"),
             num_threads=model.threads,

@@ -64,18 +64,27 @@ def distilled(distill: Any, first: Any, compiled: Any, rows: Any, train: Any, te
 
 
 def from_taxonomy(
-    columns: Columns, search: Search, model: Model, caps: Caps, distilling: Distilling, seed: int, root: Path
+    columns: Columns,
+    search: Search,
+    model: Model,
+    caps: Caps,
+    distilling: Distilling,
+    seed: int,
+    root: Path,
+    earlier: Any,
 ) -> Any:
-    """The seed classifier of `--labels`, distilled if there are unlabelled rows."""
+    """The seed classifier of `--labels`, or the `earlier` one, distilled if there are unlabelled rows."""
     from ..modules.classifier import Classifier
 
-    if not search.labels:
+    if not search.labels and not earlier:
         raise DataError("give a file of labelled rows, or --labels")
     needs_rows = ("depth", "breadth", "selector", "max_demos", "max_prompt_tokens", "precision", "per_label", "share")
-    given = [name for name in needs_rows if getattr(search, name) is not None] + (["group"] if columns.group else [])
+    given = [name for name in needs_rows if getattr(search, name) is not None] + (
+        ["group"] if columns.group and not earlier else []
+    )
     if given:
         raise DataError(f"--{given[0].replace('_', '-')} needs a file of labelled rows")
-    program = Classifier(search.taxonomy(columns), inputs=list(columns.inputs().texts), **search.shape)
+    program = earlier or Classifier(search.taxonomy(columns), inputs=list(columns.inputs().texts), **search.shape)
     settings = {"seed": seed, "num_threads": model.threads}
     if search.embedder:
         settings["embedder"] = embedder_named(search.embedder, model)

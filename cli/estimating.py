@@ -29,5 +29,5 @@ def estimate(
         columns = columns.feeding(program)
         typer.echo(price_file(program, columns.table(rows), columns))
         return
-    optimizer, program, train, test = prepare([file], columns, search, model, method, seed, caps)
-    typer.echo(f"{type(optimizer).__name__}: {optimizer.estimate(program, trainset=train, testset=test)}")
+    optimizer, program, labelled = prepare([file], columns, search, model, method, seed, caps)
+    typer.echo(f"{type(optimizer).__name__}: {optimizer.estimate(program, **labelled)}")

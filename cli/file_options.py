@@ -64,9 +64,12 @@ class Columns:
 
     def rows(self, table: Any, program: Any) -> Iterator[dict[str, Any]]:
         """The program's inputs in each row of the table that can be read."""
+        return (inputs for _, inputs in self.numbered_rows(table, program))
+
+    def numbered_rows(self, table: Any, program: Any) -> Iterator[tuple[int, dict[str, Any]]]:
         from ..modules.streaming import inputs_reader
 
         read = inputs_reader(program, table, self.inputs(), self.group)
-        for _, cells in table:
+        for number, cells in table:
             with suppress(RowError):
-                yield read(cells)
+                yield number, read(cells)

@@ -10,6 +10,7 @@ import typer
 from ..errors import LabelwrightError
 from .compiling import compare, compile_, demo
 from .estimating import estimate
+from .labelling import audit, diff, suggest
 from .options import OnceEach, with_groups
 from .running import evaluate, predict
 
@@ -19,7 +20,7 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-for command in (demo, compile_, evaluate, predict, estimate, compare):
+for command in (demo, compile_, evaluate, predict, estimate, suggest, audit, diff, compare):
     app.command(command.__name__.rstrip("_"), cls=OnceEach)(with_groups(command))
 
 

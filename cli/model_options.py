@@ -7,6 +7,8 @@ from typing import Annotated, Any
 from ..errors import DataError, check_choice
 from .options import option
 
+HOSTED = ("openai/", "azure/")
+"""How the name of a hosted embedder begins."""
 _EFFORTS = ("none", "minimal", "low", "medium", "high", "xhigh", "max")
 
 
@@ -68,7 +70,7 @@ def embedder_named(name: str | None, model: Model) -> Any:
     """What `--embedder` means. A hosted one is sought on the same server as the model."""
     if name is None or name.lower() == "none":
         return None
-    if not name.startswith(("openai/", "azure/")):
+    if not name.startswith(HOSTED):
         return name
     import dspy
 

@@ -57,7 +57,10 @@ def evaluate(
 
     program = load_program(classifier, columns, model, loading)
     result = evaluate(
-        program, labelled_rows(program, [file], columns, label), budget=caps.budget(), num_threads=model.threads
+        program,
+        labelled_task(program, [file], columns, label).examples,
+        budget=caps.budget(),
+        num_threads=model.threads,
     )
     typer.echo((result.by_group if columns.group else result.per_label).round(3).to_string())
     last = f"accuracy {result.accuracy:.3f}"
@@ -72,7 +75,7 @@ def evaluate(
     typer.echo(f"{counts}. Cost: {result.cost}")
 
 
-def labelled_rows(program: Any, files: list[Path], columns: Columns, label: list[str] | None) -> list[Any]:
+def labelled_task(program: Any, files: list[Path], columns: Columns, label: list[str] | None) -> Any:
     """The files' rows, with their inputs and labels as a saved classifier or router names them."""
     from ..modules.frames import input_names
     from ..tasks.taxonomy import Taxonomy
@@ -84,7 +87,8 @@ def labelled_rows(program: Any, files: list[Path], columns: Columns, label: list
     )
     task = columns.feeding(program).task(files, label, known, books[0].multi_label)
     renamed = dict(zip(task.inputs, input_names(program), strict=True))
-    return [_renamed(row, renamed) for row in task.examples]
+    task.examples = [_renamed(row, renamed) for row in task.examples]
+    return task
 
 
 def _renamed(row: Any, names: dict[str, str]) -> Any:
@@ -103,7 +107,9 @@ def predict(
     caps: Caps,
     loading: Loading,
     out: Annotated[Path | None, typer.Option("--out", "-o", help="Default: FILE with .labelled in its name.")] = None,
-    review: Annotated[Path | None, typer.Option(help="Send rows that need review here, and not to --out.")] = None,
+    review: Annotated[
+        Path | None, typer.Option(help="Send rows that need review to this sheet, and not to --out.")
+    ] = None,
 ) -> None:
     """Label every row of a file. After a kill, the same command goes on where it stopped."""
     from ..modules.streaming import predict_file, unfinished

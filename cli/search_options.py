@@ -7,7 +7,7 @@ from typing import Annotated, Any
 
 from ..errors import DataError, check_choice
 from .file_options import Columns, Label
-from .model_options import Model, embedder_named
+from .model_options import HOSTED, Model, embedder_named
 from .options import option
 
 METHODS = {
@@ -39,7 +39,10 @@ class Search:
     share: Annotated[
         list[str] | None, option("Search", "A label's share of traffic, as LABEL=0.05; repeat it. Default: the file's.")
     ] = None
-    test_rows: Annotated[int, option("Search", "The most rows to hold out; never over half.", min=0)] = 200
+    test_rows: Annotated[
+        int | None,
+        option("Search", "The most rows to hold out; never over half. Default: 200, or folds of a small file.", min=0),
+    ] = None
     depth: Annotated[int | None, option("Search", "Rounds (default: 5); for codebook, rules to try.")] = None
     breadth: Annotated[int | None, option("Search", "Candidates a round. Default: 5.")] = None
     selector: Annotated[str | None, option("Search", "race, halving, ucb or full. Default: race.")] = None
@@ -61,6 +64,11 @@ class Search:
 
     def task(self, files: list[Path], columns: Columns) -> Any:
         return columns.task(files, self.label, self.taxonomy(columns), self.multi_label)
+
+    @property
+    def hosted_embedder(self) -> str | None:
+        """Any other is found from a saved file, and may differ from the one that is now asked for."""
+        return self.embedder if self.embedder and self.embedder.startswith(HOSTED) else None
 
     @property
     def shape(self) -> dict[str, Any]:

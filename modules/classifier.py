@@ -12,6 +12,7 @@ from ..errors import DataError, SavedFileError
 from ..lms.calls import Call
 from ..lms.dspy_private import open_trace
 from ..lms.embedders import EmbedderLike
+from ..lms.journal import digest
 from ..lms.tracked import TrackedLM, call_to, endpoint_behind, require_lm
 from ..tasks.annotations import label_lists
 from ..tasks.labels import as_text, check_labels, fold, label_entries, short_list, tidy_label
@@ -21,10 +22,13 @@ from .decision.calibration import Calibration
 from .decision.cascade import Cascade
 from .decision.monitor import Monitor
 from .export import Export
+from .memory import Memory
+from .programs import clone
 from .questions.codebook import Codebook
 from .questions.nearest import Nearest
 from .questions.prompt import Demo, Prompt, prompt_for
 from .questions.settings import answer_settings
+from .relabelling import Change, relabelled
 from .saved import files
 from .saved.form import Contents, contents_of, state_of
 from .shipped import Shipped
@@ -115,6 +119,7 @@ class Classifier(Shipped, dspy.Predict):
         self.same_models: tuple[str, ...] = ()
         self._calibration: Calibration | None = None
         self.token_use: TokenUse | None = None
+        self.memory: Memory | None = None
         self._shortcut: Shortcut | None = None
         self._notices = Notices()
 
@@ -172,6 +177,36 @@ class Classifier(Shipped, dspy.Predict):
         if name not in (self.compiled_for, *self.same_models):
             self.same_models += (name,)
         return self
+
+    @property
+    def stamp(self) -> str:
+        """Changes with anything but the model that can change an answer."""
+        fit, cascade = self.calibration, self.cascade
+        parts = [fit and fit.fingerprint, cascade and cascade.least_margins.tolist(), answer_settings(self.config)]
+        return digest([self.current_prompt().fingerprint, *parts])
+
+    def relabel(
+        self,
+        *,
+        add: Iterable[Any] | Mapping[Any, str | None] = (),
+        rename: Mapping[Any, Any] | None = None,
+        merge: Mapping[Any, Iterable[Any]] | None = None,
+    ) -> Self:
+        """A copy with other labels. Its examples and its fit follow, and labelled rows may keep the old names.
+
+        Until it is compiled again, every row goes to the model and, if it has a `precision`, needs review.
+
+        Args:
+            add: New labels, perhaps with their definitions.
+            rename: The new name of each label that gets one.
+            merge: For each resulting label, the labels that become it.
+        """
+        change, result = Change.of(self.codebook, add, rename or {}, merge or {}), clone(self)
+        if change.added or any(old != new for old, new in change.names.items()):
+            result._become(relabelled(self._contents(), change))
+            if result._calibration:
+                result.calibration = replace(result._calibration, prompt=result.current_prompt().fingerprint)
+        return result
 
     def _examples(self, demos: Iterable[Any]) -> list[tuple[Any, Target]]:
         """The demos that have a label, each with that label as the list spells it."""
@@ -266,11 +301,14 @@ class Classifier(Shipped, dspy.Predict):
         return Export(self.stages(lm.model), endpoint_behind(lm))
 
     def dump_state(self, json_mode: bool = True) -> dict[str, Any]:
+        return state_of(self._contents())
+
+    def _contents(self) -> Contents:
         examples = []
         for demo, label in self._examples(self.demos):
             reasoning = {"reasoning": text} if (text := as_text(demo.get("reasoning"))) else {}
             examples.append({**self.codebook.inputs.kept(demo), **reasoning, "label": plain(label)})
-        contents = Contents(
+        return Contents(
             model=self.compiled_for,
             same_models=self.same_models,
             instructions=self.instructions,
@@ -282,8 +320,8 @@ class Classifier(Shipped, dspy.Predict):
             calibration=self.calibration,
             cascade=self.cascade,
             token_use=self.token_use,
+            memory=self.memory,
         )
-        return state_of(contents)
 
     def file_state(self) -> dict[str, Any]:
         """What `save` writes."""
@@ -306,7 +344,7 @@ class Classifier(Shipped, dspy.Predict):
     def _become(self, contents: Contents) -> Self:
         self.codebook, self.nearest, self.calibration = contents.codebook, contents.nearest, contents.calibration
         self.compiled_for, self.same_models, self.precision = contents.model, contents.same_models, contents.precision
-        self.cascade, self.token_use = contents.cascade, contents.token_use
+        self.cascade, self.token_use, self.memory = contents.cascade, contents.token_use, contents.memory
         self.reset_signature(contents.instructions)
         self.demos = [dspy.Example(example) for example in contents.examples]
         self.config, self.report = contents.settings, None

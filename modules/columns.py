@@ -1,12 +1,12 @@
 """The columns that predictions add to a table."""
 
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from typing import Any
 
 import dspy
 
-from ..tasks.targets import as_cell, from_plain
+from ..tasks.targets import Target, as_cell, from_plain, members
 from .predictions import answer_of
 
 _ALWAYS: dict[str, type] = {"predicted_label": str, "confidence": float, "needs_review": bool, "error": str}
@@ -43,6 +43,20 @@ def as_cells(prediction: dspy.Prediction, columns: Collection[str]) -> dict[str,
     values = {**prediction, "predicted_label": as_cell(answer_of(prediction)), "unreadable_reply": reply}
     values["predicted_parent"] = as_cell(from_plain(prediction.get("parent")))
     return {column: _writable(values.get(_PREFIXES.sub("", column))) for column in columns}
+
+
+def runner_up(probabilities: Mapping[str, float] | None, answer: Target | None) -> str | None:
+    """The likeliest label that was not given."""
+    others = {label: chance for label, chance in (probabilities or {}).items() if label not in members(answer)}
+    return max(others, key=others.__getitem__, default=None)
+
+
+def drop_down(program: dspy.Module) -> Any:
+    from ..tasks.workbook_writers import DropDown
+
+    books = [predictor.codebook for predictor in program.predictors() if hasattr(predictor, "codebook")]
+    labels = dict.fromkeys(label for book in books for label in book.labels)
+    return DropDown(list(labels), any(book.multi_label for book in books))
 
 
 def _writable(value: Any) -> Any:

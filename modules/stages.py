@@ -147,6 +147,10 @@ class Stages:
             self._check(self.shortcut, *pending.route.check, reading.label)
         return self._prediction(reading, needs_review, MODEL, lapse)
 
+    def unweighed(self, reading: Reading) -> dspy.Prediction:
+        """The prediction for the model's own answer, where there is no head."""
+        return self._prediction(reading, False, MODEL)
+
     def _prediction(
         self, reading: Reading, needs_review: bool, answered_by: str, lapse: str | None = None
     ) -> dspy.Prediction:

@@ -16,11 +16,14 @@ from ..lms.threads import DEFAULT_THREADS
 from ..lms.tracked import endpoint_behind, require_lm
 from ..tasks.atomic import put_in_place, sole_draft
 from ..tasks.inputs import InputColumns
+from ..tasks.sheet_writer import check_not_filled_in, sheet_writer
+from ..tasks.sheets import REVIEW, RUNNER_UP
 from ..tasks.tables import Table, find_column
 from ..tasks.writers import writer
-from .columns import added_columns, as_cells
+from .columns import added_columns, as_cells, drop_down, runner_up
 from .frames import input_names
 from .loop import answer_rows
+from .predictions import answer_of
 from .programs import on_ledger
 from .resuming import RunFolder
 from .summary import Summary
@@ -49,19 +52,24 @@ def predict_file(
     """
     read, columns = inputs_reader(program, table, columns, group), columns.within(table.columns, str(table.path))
     added, summary = added_columns(table.columns, program), Summary()
+    if review:
+        check_not_filled_in(review)
     with ExitStack() as claims:
         drafts = {path: claims.enter_context(sole_draft(path)) for path in filter(None, [out, review])}
-        formats = {out: writer(drafts[out], out.suffix, table, added, "all but an extract" if review else "all")}
-        if review:
-            formats[review] = writer(drafts[review], review.suffix, table, added, "an extract")
+        labelled = writer(drafts[out], out.suffix, table, added, is_whole=review is None)
+        sheet = review and sheet_writer(drafts[review], review.suffix, table, added, REVIEW, drop_down(program))
         folder = RunFolder(out, _job(program, table, columns))
         with Ledger(budget, journal=folder.journal(), share_cache=False) as ledger, ExitStack() as files:
-            writers = {path: files.enter_context(each) for path, each in formats.items()}
+            write, offer = files.enter_context(labelled), sheet and files.enter_context(sheet)
             bar = files.enter_context(progress_bar(ledger, len(table), "rows", None))
             tracked = on_ledger(program, ledger)
             answers = answer_rows(lambda row: tracked(**read(row[1])), table, ledger, num_threads, outlast=(Stopped,))
             for (number, cells), each in answers:
-                writers[review if review and each.needs_review else out](number, cells | as_cells(each, added))
+                if offer and each.needs_review:
+                    second = runner_up(each.probabilities, answer_of(each))
+                    offer(_rank(each), number, cells | as_cells(each, added) | {RUNNER_UP: second})
+                else:
+                    write(number, cells | as_cells(each, added))
                 summary.count(number, each, is_blank=not columns.has_text(cells), stop=ledger.stop)
                 bar.update()
             summary.cost = ledger.cost
@@ -76,6 +84,11 @@ def predict_file(
         elif not summary.failed and not summary.not_reached:
             folder.forget()  # the replies were unreadable, and would stay so even once the server is mended
     return summary
+
+
+def _rank(prediction: dspy.Prediction) -> float:
+    """The least sure answers teach most. Rows that failed need another call more than a person, so they go last."""
+    return 2.0 if prediction.error else prediction.confidence or 0.0
 
 
 def _job(program: dspy.Module, table: Table, columns: InputColumns) -> str:

@@ -19,6 +19,7 @@ class Calibrate(HeadOptimizer):
 
     def search(self, run: Run) -> None:
         material = Material(run, self.embedder)
+        material.name_suspects()
         run.next_round(material.place)
         run.choose(fitter_for(run, material).calibrated(run.seed))
 

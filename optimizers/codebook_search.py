@@ -83,7 +83,7 @@ class CodebookSearch(HeadOptimizer):
         return Limits(self.max_prompt_tokens, room)
 
     def _steps(self, setup: Setup) -> list[Step]:
-        steps = self.steps
+        steps = self._steps_to_go_on(setup) if self.steps is None else self.steps
         if steps is None:
             steps = [NearestExamples.name, FixedExamples.name, Calibration.name]
             # A model learns nothing from its own definitions that examples would not teach it.
@@ -92,6 +92,16 @@ class CodebookSearch(HeadOptimizer):
             if self.depth:
                 steps.append(Rules.name)
         return [step if isinstance(step, Step) else self._named(step) for step in steps]
+
+    def _steps_to_go_on(self, setup: Setup) -> list[str | Step] | None:
+        """A classifier that was compiled for this model keeps its kind of prompt until its rows have doubled."""
+        ((place, _),) = setup.student.classifiers.items()
+        given, model = setup.given.predictors()[place], setup.student.lms[place].model
+        if not (given.memory and given.memory.answers) or model not in (given.compiled_for, *given.same_models):
+            return None
+        if setup.training_rows >= 2 * given.memory.rows or self.depth or self.max_demos is not None:
+            return None
+        return [NearestExamples.name, Calibration.name] if given.nearest else [Calibration.name]
 
     def _named(self, name: str) -> Step:
         return Rules(self.depth) if name == Rules.name and self.depth is not None else STEPS[name]()
@@ -104,6 +114,7 @@ class CodebookSearch(HeadOptimizer):
         uses_embedder = is_calibrated or any(isinstance(step, NearestExamples) for step in steps)
         material = Material(run, self.embedder if uses_embedder else None)
         fitter = fitter_for(run, material) if is_calibrated else None
+        material.name_suspects()
         search = Search(run, material, Judge(run, fitter), self._limits(run.setup))
         try:
             for step in steps:

@@ -303,6 +303,8 @@ def _report(result: Classifier, found: Distillation, stop_reason: str, notices: 
         bill=bills[1],
         training_texts=result.training_texts,
         precision=result.precision,
+        model=require_lm(result.lm).model,
+        review_below=result.cascade.review_below if result.cascade else None,
         distillation=found,
         warnings=notices,
     )

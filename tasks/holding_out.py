@@ -10,8 +10,9 @@ from functools import cache
 import dspy
 
 from ..errors import check_count
+from .labels import short_list
 from .sheets import is_fair
-from .splits import input_key, strata_of, stratified_order
+from .splits import input_key, stratified_order
 
 _ALIKE = 0.8
 """The share of their runs of three characters that two texts have in common, if one is a near copy of the other."""
@@ -28,8 +29,8 @@ class Copies:
             the label nothing to learn from, so they count as different rows.
     """
 
-    def __init__(self, rows: Sequence[dspy.Example]) -> None:
-        self.keys, self.labels = list(map(input_key, rows)), strata_of(rows)
+    def __init__(self, rows: Sequence[dspy.Example], labels: Sequence[str]) -> None:
+        self.keys, self.labels = list(map(input_key, rows)), labels
         self.templated: set[str] = set()
         self._rows_with: dict[str, list[int]] = defaultdict(list)
         self._keys_under: dict[str, set[str]] = defaultdict(set)
@@ -47,6 +48,13 @@ class Copies:
             self.templated.add(label)
             alike = []
         return {row for each in (key, *alike) for row in self._rows_with[each]}
+
+    @property
+    def warnings(self) -> list[str]:
+        if not self.templated:
+            return []
+        labels = short_list(repr(label) for label in sorted(self.templated))
+        return [f"most rows of {labels} are near copies of one another, so the score says little about other texts"]
 
     def apart_from(self, scored: Iterable[int]) -> list[int]:
         """The rows that may be trained on."""

@@ -31,7 +31,7 @@ def corrected(rows: Sequence[dspy.Example], field: str = "label") -> list[dspy.E
     kept: list[dspy.Example] = []
     for key, row in zip(keys, rows, strict=True):
         if is_fair(row) and key in last:
-            mended = row.copy(**{field: last[key][field]})
+            mended = row.copy(**{field if field in row else "labels": last[key].get(field, last[key].get("labels"))})
             mended._row = getattr(row, "_row", len(kept) + 1)
             kept.append(mended)
         elif is_fair(row) or (row is last[key] and key not in of_fair_rows):

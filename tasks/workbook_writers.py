@@ -10,12 +10,14 @@ import zipfile
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Any, NamedTuple
 from xml.sax.saxutils import XMLGenerator
 
 from ..errors import DataError
+from .sheets import RIGHT_LABEL
 from .sources import Write, flat
 from .tables import Table
+from .targets import NO_LABELS
 from .workbooks import Workbook
 
 _MOST_ROWS, _MOST_CHARS = 1_048_575, 32_767
@@ -27,8 +29,17 @@ def _escaped(text: str) -> str:
     return _NOT_XML.sub(lambda bad: f"_x{ord(bad[0]):04X}_", text)
 
 
+class DropDown(NamedTuple):
+    """The choices for a sheet's right label. With `multi_label` a cell may also be typed, as `a; b`."""
+
+    labels: Sequence[str]
+    multi_label: bool = False
+
+
 @contextmanager
-def new_workbook(path: Path, source: Table, added: Sequence[str], other_sheets: bool) -> Iterator[Write]:
+def new_workbook(
+    path: Path, source: Table, added: Sequence[str], other_sheets: bool, drop_down: DropDown | None = None
+) -> Iterator[Write]:
     """Values only. With `other_sheets`, those of an xlsx source are copied too."""
     import openpyxl
 
@@ -37,6 +48,8 @@ def new_workbook(path: Path, source: Table, added: Sequence[str], other_sheets: 
     book, reader = openpyxl.Workbook(write_only=True), source.reader
     sheet = book.create_sheet(reader.sheet if isinstance(reader, Workbook) else None)
     columns = [*source.columns, *added]
+    if drop_down:
+        _lay_out(book, sheet, columns, source.source.wanted, drop_down)
     _append(sheet, [*source.headings, *added])
     try:
         yield lambda _, row: _append(sheet, [row.get(name) for name in columns])
@@ -50,6 +63,28 @@ def new_workbook(path: Path, source: Table, added: Sequence[str], other_sheets: 
                 for record in reader.records(name):
                     _append(copy, record)
     book.save(path)
+
+
+def _lay_out(book: Any, sheet: Any, columns: list[str], texts: Sequence[str], drop_down: DropDown) -> None:
+    """The choices stand on a hidden sheet, since a list within the rule may hold no comma and only 255 characters."""
+    from openpyxl.utils.cell import get_column_letter
+    from openpyxl.worksheet.datavalidation import DataValidation
+
+    choices = [*drop_down.labels, *([NO_LABELS] if drop_down.multi_label else [])]
+    hidden = book.create_sheet("labelwright labels")
+    hidden.sheet_state = "hidden"
+    for choice in choices:
+        _append(hidden, [choice])
+    for place, name in enumerate(columns, 1):
+        sheet.column_dimensions[get_column_letter(place)].width = 70 if name in texts else 22
+    letter = get_column_letter(columns.index(RIGHT_LABEL) + 1)
+    sheet.column_dimensions[letter].number_format = "@"  # or a label such as 007 or 1-2 would be turned into a number
+    sheet.freeze_panes = "A2"
+    source = f"'{hidden.title}'!$A$1:$A${len(choices)}"
+    cells = f"{letter}2:{letter}{_MOST_ROWS + 1}"
+    sheet.data_validations.append(
+        DataValidation("list", source, allow_blank=True, showErrorMessage=not drop_down.multi_label, sqref=cells)
+    )
 
 
 def _append(sheet: Any, values: Sequence[Any]) -> None:

@@ -6,7 +6,7 @@ import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 from ..errors import DataError
 from .parquet_writers import extended_parquet, new_parquet
@@ -16,23 +16,23 @@ from .tables import Table
 from .workbook_writers import extended_workbook, new_workbook
 from .workbooks import Workbook
 
-Holds = Literal["all", "all but an extract", "an extract"]
-"""How much of its source an output holds. Only all of it leaves each row of a workbook where its formulas expect it."""
-
 _NUMBER = re.compile(r"[+-]?(\d+([.,]\d*)*|[.,]\d+)([eE][+-]?\d+)?%?")
 
 
 def writer(
-    path: Path, suffix: str, source: Table, added: Mapping[str, type], holds: Holds = "all"
+    path: Path, suffix: str, source: Table, added: Mapping[str, type], is_whole: bool = True
 ) -> AbstractContextManager[Write]:
-    """Writes rows of `source`, in their order and with the `added` columns, in the format of `suffix`."""
+    """Writes rows of `source`, in their order and with the `added` columns, in the format of `suffix`.
+
+    Only if it `is_whole` does each row of a workbook stay where its formulas expect it.
+    """
     formats: dict[str, Callable[[], AbstractContextManager[Write]]] = {
         ".csv": lambda: _delimited(path, source, list(added), ","),
         ".tsv": lambda: _delimited(path, source, list(added), "\t"),
         ".jsonl": lambda: _json(path, "", "\n", "\n"),
         ".json": lambda: _json(path, "[", ",\n", "]\n"),
         ".parquet": lambda: _parquet(path, source, added),
-        ".xlsx": lambda: _workbook(path, source, list(added), holds),
+        ".xlsx": lambda: _workbook(path, source, list(added), is_whole),
     }
     if suffix.lower() not in formats:
         raise DataError(f"an output file's name must end in one of {', '.join(formats)}; got {suffix!r}")
@@ -75,7 +75,7 @@ def _parquet(path: Path, source: Table, added: Mapping[str, type]) -> AbstractCo
     return new_parquet(path, source, added)
 
 
-def _workbook(path: Path, source: Table, added: Sequence[str], holds: Holds) -> AbstractContextManager[Write]:
-    if isinstance(source.reader, Workbook) and source.reader.header_row and holds == "all":
+def _workbook(path: Path, source: Table, added: Sequence[str], is_whole: bool) -> AbstractContextManager[Write]:
+    if isinstance(source.reader, Workbook) and source.reader.header_row and is_whole:
         return extended_workbook(path, source.reader, added)
-    return new_workbook(path, source, added, other_sheets=holds != "an extract")
+    return new_workbook(path, source, added, other_sheets=True)

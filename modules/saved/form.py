@@ -11,6 +11,7 @@ from ...tasks.labels import short_list
 from ...tasks.schema import Inputs
 from ..decision.calibration import Calibration
 from ..decision.cascade import Cascade
+from ..memory import Memory
 from ..questions.codebook import SWITCHES, Codebook
 from ..questions.nearest import Nearest
 from ..questions.settings import GENERATION_SETTINGS
@@ -18,6 +19,7 @@ from ..token_use import TokenUse
 from .calibration import CalibrationSection
 from .cascade import CascadeSection
 from .files import CLASSIFIER, VERSION, check_header
+from .memory import MemorySection
 from .migrations import upgraded
 from .nearest import NearestSection
 from .pieces import Example, Section, check_examples, check_known, parsed
@@ -38,6 +40,7 @@ class Contents:
     calibration: Calibration | None
     cascade: Cascade | None
     token_use: TokenUse | None
+    memory: Memory | None
 
 
 class _Label(Section):
@@ -79,6 +82,7 @@ class _File(Section):
     nearest: NearestSection | None
     calibration: CalibrationSection | None
     cascade: CascadeSection | None
+    memory: MemorySection | None = None
 
 
 def state_of(contents: Contents) -> dict[str, Any]:
@@ -107,6 +111,7 @@ def state_of(contents: Contents) -> dict[str, Any]:
         "nearest": NearestSection.of(contents.nearest).model_dump() if contents.nearest else None,
         "calibration": CalibrationSection.of(contents.calibration).model_dump() if contents.calibration else None,
         "cascade": CascadeSection.of(contents.cascade).model_dump() if contents.cascade else None,
+        "memory": MemorySection.of(contents.memory).model_dump() if contents.memory else None,
     }
 
 
@@ -144,4 +149,5 @@ def contents_of(state: Any, embedder: EmbedderLike = None) -> Contents:
         calibration=file.calibration.restored(codebook.multi_label, embedder) if file.calibration else None,
         cascade=file.cascade.restored(codebook.multi_label, embedder) if file.cascade else None,
         token_use=TokenUse(**file.token_use.model_dump()) if file.token_use else None,
+        memory=file.memory.restored(codebook.labels) if file.memory else None,
     )

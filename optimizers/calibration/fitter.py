@@ -21,7 +21,8 @@ from ...tasks.sheets import is_fair
 from ...tasks.targets import Target, is_right, members, plain
 from ..search.candidate import Answer, Candidate
 from ..search.run import Run
-from .material import FEWEST_ROWS, Material
+from .material import Material
+from .suspects import FEWEST_ROWS
 
 
 class Tested(NamedTuple):
@@ -73,7 +74,7 @@ class Fitter(ABC):
         fitted = self.fit(source)
         if fitted is None:
             consequence = ", so every row will need review" if self._precision else ""
-            self._run.warn(f"not calibrated: that takes {FEWEST_ROWS} answers that can be read{consequence}")
+            self._run.warn(f"not calibrated: that takes {FEWEST_ROWS} readable answers, corrections aside{consequence}")
             return source
         self._run.note("calibration", _described(fitted.calibration), source)
         if self._precision and fitted.calibration.review_below is None:
@@ -128,7 +129,8 @@ class Fitter(ABC):
         return replace(given, label=label, prediction=prediction, credit=credit)
 
     def _fair(self, rows: Iterable[int]) -> list[int]:
-        return [row for row in rows if is_fair(self._run.setup.student.rows[row])]
+        examples = self._run.setup.student.rows
+        return [row for row in rows if is_fair(examples[row]) and row not in self._material.corrections]
 
     def _tested(self, calibration: Calibration, decided: Mapping[int, Reading]) -> Tested:
         rows, catch_all = self._fair(decided), self._material.classifier.codebook.catch_all

@@ -13,6 +13,7 @@ from ...lms.embedders import DEFAULT_MODEL, EmbedderLike, embedder_for
 from ...modules.classifier import Classifier
 from ...modules.decision.gate import check_precision
 from ...modules.programs import clone
+from ...tasks.sheets import is_correction
 from ...tasks.splits import input_key, spread_over_labels
 from ..search.optimizer import Optimizer
 from ..search.setup import Setup
@@ -31,6 +32,8 @@ class HeadOptimizer(Optimizer):
         asked_per_label: The most rows of a label that the model is asked about. The others still teach the embedder
             and the n-grams. By default 400 rows in all (1,000 with a precision), or 8 a label if that is more.
     """
+
+    remembers_answers = True
 
     def __init__(
         self,
@@ -59,14 +62,30 @@ class HeadOptimizer(Optimizer):
         classifier.precision = self.precision or classifier.precision
 
     def rows_to_ask(self, student: Student, rows: range) -> Sequence[int]:
-        """A repeated row is one piece of evidence, however often it stands."""
+        """A repeated row is one piece of evidence, however often it stands. A correction is none."""
+        wanted = [row for row in rows if not is_correction(student.rows[row])] or rows
         distinct = sorted(
-            {(input_key(student.rows[row]), student.reader.gold[row]): row for row in rows[::-1]}.values()
+            {(input_key(student.rows[row]), student.reader.gold[row]): row for row in wanted[::-1]}.values()
         )
         most = _ASKED_FOR_A_PRECISION if any(each.precision for each in student.classifiers.values()) else _ASKED
         limits = (0, self.asked_per_label) if self.asked_per_label else (most, _ASKED_A_LABEL)
         gold = [student.reader.strata[row] for row in distinct]
         return [distinct[place] for place in spread_over_labels(gold, limits[0], random.Random(self.seed), limits[1])]
+
+    def refusal(self, setup: Setup) -> str | None:
+        """A fit is not given up for one that rests on far less."""
+        ((place, _),) = setup.student.classifiers.items()
+        given, model = setup.given.predictors()[place], setup.student.lms[place].model
+        if not given.calibration or model not in (given.compiled_for, *given.same_models):
+            return None
+        rows = len({input_key(row) for row in setup.student.rows if not is_correction(row)})
+        earlier = given.memory.rows if given.memory else 1
+        if 2 * rows >= earlier or self.precision not in (None, given.precision):
+            return None
+        return (
+            f"the classifier is as it was: these {len(setup.student.rows):,} rows alone would make a worse fit than "
+            "the one that it has. Give its earlier labelled rows too, or start from a new Classifier."
+        )
 
     def other_cost(self, setup: Setup) -> Tally:
         embedder, sizes = embedder_for(self.embedder), setup.sizes

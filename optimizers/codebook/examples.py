@@ -62,6 +62,7 @@ def rows_by_label(search: Search) -> dict[str, list[int]]:
     board, readable = search.run.board, search.material.rows
     groups = defaultdict(list)
     rows = [row for row in search.run.setup.train if row in readable and row not in board.failed]
+    rows = [row for row in rows if row not in search.material.suspects]
     for row in sorted(rows, key=lambda row: len(readable[row].shown.encode())):
         groups[search.run.setup.student.reader.strata[row]].append(row)
     return groups

@@ -68,7 +68,9 @@ class NearestExamples(Step):
     def _kept(self, search: Search) -> list[int]:
         setup, gold, most = search.run.setup, search.run.board.gold, search.limits.max_demos
         texts = {row: each.text for row, each in search.material.rows.items() if row < setup.training_rows}
-        rows = sorted(set(distinct_rows(texts, gold).values()) - search.run.board.failed.keys())
+        rows = sorted(
+            set(distinct_rows(texts, gold).values()) - search.run.board.failed.keys() - search.material.suspects
+        )
         labels = [setup.student.reader.strata[row] for row in rows]
         if most is not None and most < len(set(labels)):
             return []

@@ -22,18 +22,20 @@ from ...lms.progress import progress_bar
 from ...lms.threads import DEFAULT_THREADS
 from ...lms.tracked import require_lm
 from ...modules.classifier import Classifier
+from ...modules.evaluation import fair_rows
 from ...modules.frames import as_examples
 from ...modules.gold import LabelReader
 from ...modules.programs import clone, ledger_context
 from ...modules.router import Router
 from ...modules.shipped import Shipped
+from ...tasks.sheets import corrected
 from ...tasks.splits import numbered
 from .allowance import Allowance
 from .candidate import Candidate
 from .estimate import HIGH, LOW, TYPICAL, Estimate, Sizes, Work
 from .groups import rows_by_group, shares_for
 from .guards import default_length_limit
-from .held_out import tested
+from .held_out import Folds, tested
 from .identity import facts
 from .metric import Metric, MetricLike, check_metric
 from .production import token_use
@@ -72,6 +74,7 @@ class Optimizer(Teleprompter, ABC):
     """
 
     guards = True
+    remembers_answers = False
     max_chars: int | None = None
     least_work = Work(passes=2, proposals=1, proposal_input=400, proposal_output=100)
 
@@ -122,21 +125,35 @@ class Optimizer(Teleprompter, ABC):
         """The program to start from. A method may return a changed copy, or refuse the student."""
         return student
 
+    def refusal(self, setup: Setup) -> str | None:
+        """Why the program is better left as it was given, if it is."""
+        return None
+
     def divide(self, trainset: Rows, valset: Rows, labels: Sequence[str]) -> tuple[Rows, Rows, list[str]]:
         """The training rows, the validation rows (if any), and warnings about them."""
         return trainset, valset, []
 
     def compile(
-        self, student: Any, *, trainset: Rows, teacher: Any = None, valset: Rows | None = None, testset: Rows = ()
+        self,
+        student: Any,
+        *,
+        trainset: Rows,
+        teacher: Any = None,
+        valset: Rows | None = None,
+        testset: Rows = (),
+        folds: int = 0,
     ) -> Any:
         """A copy of `student` with the best prompt found, and its `.report`.
 
         Candidates are chosen on `valset` if there is one. `testset` is seen by no choice among them: the student and
         the result are scored on it at the end, within the budget, and a result that is clearly worse is not returned.
+        Where rows are too few to spare any, `folds` takes its place: the compile is repeated without each fold in turn.
         `teacher` is accepted for DSPy's sake and not used.
         """
         setups, budget = self._setups(student, trainset, valset), with_defaults(self.budget)
-        testset = as_examples(student, testset, self.label_field)
+        testset = fair_rows(as_examples(student, testset, self.label_field))
+        if check_count("folds", folds, 0) == 1 or (folds and testset):
+            raise DataError("folds must be 2 or more, and takes the place of testset")
         testing = self._testing_cost(setups, len(testset), 0.5, TYPICAL)
         self._check_budget(budget, list(setups.values()), testing)
         if testset:
@@ -144,20 +161,37 @@ class Optimizer(Teleprompter, ABC):
         identity = facts(self, list(setups.values())) if self.run_dir else None
         with Ledger(budget, journal=open_journal(self.run_dir, identity)) as ledger, ledger_context(ledger):
             earlier_calls = ledger.cost.calls
-            programs = {
-                name: self._run(setup, ledger, Allowance(ledger, len(setups) - index, testing))
-                for index, (name, setup) in enumerate(setups.items())
-            }
-            compiled = programs[""] if "" in programs else router_of(programs)
+            compiled = self._run_all(setups, ledger, testing)
             # A sitting that ended before it caught up with the last one has nothing better to leave.
             if compiled.report.is_finished or ledger.cost.calls > earlier_calls:
                 self._keep(compiled, "best.json")
-            if testset:
-                compiled = self._test(student, compiled, testset, ledger)
+            unseen = self._folds(student, trainset, valset, folds, ledger) if folds else testset
+            if unseen and compiled.report.stop_reason != "refused":
+                compiled = self._test(student, compiled, unseen, ledger)
             compiled.report = replace(compiled.report, cost=ledger.cost, seconds=ledger.seconds)
         for warning in compiled.report.warnings:
             warnings.warn(warning, CompileWarning, stacklevel=3)
         return compiled
+
+    def _run_all(self, setups: dict[str, Setup], ledger: Ledger, kept_back: Tally) -> dspy.Module:
+        programs = {
+            name: self._run(setup, ledger, Allowance(ledger, len(setups) - index, kept_back))
+            for index, (name, setup) in enumerate(setups.items())
+        }
+        return programs[""] if "" in programs else router_of(programs)
+
+    def _folds(self, student: Any, trainset: Rows, valset: Rows | None, count: int, ledger: Ledger) -> Folds | None:
+        """None if the fair rows are too few to make two."""
+        rows = numbered(self._examples(student, trainset))
+
+        def compile_on(rest: Rows) -> dspy.Module:
+            return self._run_all(self._setups(student, rest, valset), ledger, Tally())
+
+        folds = Folds(rows, LabelReader(student, rows, self.label_field).strata, count, self.seed, compile_on)
+        return folds if len(folds) > 1 else None
+
+    def _examples(self, student: Any, rows: Rows | None) -> Rows:
+        return corrected(as_examples(check_student(student), rows, self.label_field), self.label_field or "label")
 
     def compile_on(self, ledger: Ledger, student: dspy.Module, trainset: Rows) -> dspy.Module:
         """As `compile`, as one part of another job. Its warnings stay in its report."""
@@ -167,7 +201,7 @@ class Optimizer(Teleprompter, ABC):
         if self.run_dir and isinstance(program, Shipped):
             program.save(Path(self.run_dir, name))  # type: ignore[attr-defined]
 
-    def _test(self, student: dspy.Module, compiled: dspy.Module, rows: Rows, ledger: Ledger) -> dspy.Module:
+    def _test(self, student: dspy.Module, compiled: dspy.Module, rows: Rows | Folds, ledger: Ledger) -> dspy.Module:
         options: Any = {"label_field": self.label_field, "num_threads": self.num_threads, "progress": self.progress}
         report = tested(student, compiled, rows, ledger, **options)
         result = compiled
@@ -177,11 +211,14 @@ class Optimizer(Teleprompter, ABC):
                 if precision := getattr(rejected, "precision", None):
                     kept.precision = precision
             self._keep(compiled, "rejected.json")
+        if report.held_out_before:
             self._keep(result, "best.json")
         result.report = report
         return result
 
-    def estimate(self, student: Any, *, trainset: Rows, valset: Rows | None = None, testset: Rows = ()) -> Estimate:
+    def estimate(
+        self, student: Any, *, trainset: Rows, valset: Rows | None = None, testset: Rows = (), folds: int = 0
+    ) -> Estimate:
         """A range for the calls, tokens and dollars of `compile`. No model is called."""
         setups = self._setups(student, trainset, valset)
         low, high = self._testing_cost(setups, len(testset), 0, LOW), self._testing_cost(setups, len(testset), 1, HIGH)
@@ -189,6 +226,9 @@ class Optimizer(Teleprompter, ABC):
             least, most = self.work(setup)
             low = low.plus(setup.sizes.of(least, LOW))
             high = high.plus(setup.sizes.of(most, HIGH)).plus(self.other_cost(setup))
+        if folds:  # between them the folds hold each row `folds - 1` times, and many of their requests are not new
+            rows = len(trainset)
+            low, high = low.times(1.5), high.times(folds).plus(self._testing_cost(setups, rows, 1, HIGH))
         return Estimate.between(low, high, with_defaults(self.budget))
 
     def run_name(self, student: Any, *, trainset: Rows, valset: Rows | None = None) -> str:
@@ -197,7 +237,7 @@ class Optimizer(Teleprompter, ABC):
 
     def _setups(self, student: Any, trainset: Rows, valset: Rows | None) -> dict[str, Setup]:
         """One for each group of a router; otherwise a single one under the name ""."""
-        trainset, valset = (as_examples(check_student(student), each, self.label_field) for each in (trainset, valset))
+        trainset, valset = (self._examples(student, each) for each in (trainset, valset))
         if not isinstance(student, Router):
             return {"": self._setup(student, trainset, valset, self.label_shares)}
         train, val = rows_by_group(student, trainset), rows_by_group(student, valset)
@@ -214,15 +254,13 @@ class Optimizer(Teleprompter, ABC):
             raise DataError("there are no rows to train on")
         trainset, valset, notices = self.divide(numbered(trainset), numbered(valset), reader.strata[: len(trainset)])
         student = Student(self.prepare(program), [*trainset, *valset], self.label_field)
-        pairs = zip(program.predictors(), student.predictors, strict=True)
-        if any(getattr(given, "cascade", None) and not prepared.cascade for given, prepared in pairs):
-            notices = [*notices, "the distilled student is dropped, so every row goes to the model; distill again"]
         prompt_model = self.prompt_model or dspy.settings.lm or student.lms[0]
         sizes = Sizes(student, require_lm(prompt_model))
         max_chars = self.max_chars or default_length_limit(sizes.seed_bytes, sizes.labels)
         own_limit = prompt_model.kwargs.get("max_tokens") or prompt_model.kwargs.get("max_completion_tokens")
         train = self.rows_to_ask(student, range(len(trainset)))
         return Setup(
+            given=program,
             student=student,
             training_rows=len(trainset),
             train=train,
@@ -272,15 +310,25 @@ class Optimizer(Teleprompter, ABC):
             scoring = Scoring(setup, record, ledger, allowance, rng, bar)
             run = Run(setup, rng, ledger, record, allowance, scoring, Writer(setup, record, ledger, allowance))
             try:
-                run.board.play([run.seed])
-                self.search(run)
+                if refusal := self.refusal(setup):
+                    run.stop("refused")
+                    run.warn(refusal)
+                else:
+                    run.board.play([run.seed])
+                    self.search(run)
             except Stopped as stop:
                 run.stop(stop.reason)
                 run.warn(str(stop))
             except KeyboardInterrupt:
                 ledger.halt(Stopped("interrupted", "interrupted"))
                 run.stop("interrupted")
-        compiled = setup.student.build(run.best.states)
+        compiled = clone(setup.given) if record.stop_reason == "refused" else self._result(run, scoring)
+        compiled.report = report_of(run, record, compiled, type(self).__name__, ledger.cost.since(before))
+        return compiled
+
+    def _result(self, run: Run, scoring: Scoring) -> dspy.Module:
+        setup, best = run.setup, run.best
+        compiled = setup.student.build(best.states)
         for place, given in setup.student.classifiers.items():
             if run.best.states[place] == run.seed.states[place]:
                 own = compiled.predictors()[place]
@@ -289,9 +337,13 @@ class Optimizer(Teleprompter, ABC):
                 run.warn("the prompt has changed, so its student is dropped; calibrate and distill the result again")
             elif given.calibration:
                 run.warn("the prompt has changed, so its calibration has lapsed; run Calibrate on the result")
+            if setup.given.predictors()[place].cascade and not given.cascade:
+                run.warn("the distilled student is dropped, so every row goes to the model; distill again")
         if isinstance(compiled, Classifier):
             compiled.token_use = token_use(run, compiled)
-        compiled.report = report_of(run, record, compiled, type(self).__name__, ledger.cost.since(before))
+            unweighed = best.parent if best.parent and best.states[0].calibration else best
+            asked = {run.seed, unweighed} if self.remembers_answers and not run.ledger.stop else set()
+            compiled.memory = scoring.recall.memory(run.board, asked)
         return compiled
 
 

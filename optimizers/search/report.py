@@ -1,5 +1,6 @@
 """What a compile did, and what it cost."""
 
+import datetime
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
@@ -37,6 +38,9 @@ class Report:
         seed_evaluation, evaluation: The seed's and the result's answers to those rows.
         held_out_before, held_out_after: The student's and the result's answers to `testset`, if it was given and
             paid for. Their calls are the "evaluate" phase of `cost`.
+        folds: If not 0, those figures are cross-validated over so many folds of the training rows.
+        model, model_before: The task model; and, if it is another, the one that gave `held_out_before`.
+        review_below: The confidence below which a row needs review, if a precision is vouched for.
         rejected: The result, if `testset` showed it to be worse. `compile` then returned the student as it was.
         distillation: What `Distill` found.
         failed_rows: Why a row got no answer, by row number. Such rows count in no score.
@@ -62,6 +66,11 @@ class Report:
     evaluation: Evaluation | None = None
     held_out_before: Evaluation | None = None
     held_out_after: Evaluation | None = None
+    folds: int = 0
+    model: str = ""
+    model_before: str | None = None
+    date: datetime.date = field(default_factory=datetime.date.today)
+    review_below: float | None = None
     rejected: Any = None
     distillation: Distillation | None = None
     failed_rows: dict[int, str] = field(default_factory=dict)
@@ -79,6 +88,10 @@ class Report:
         return self.bill and self.bill.usd_per_1000
 
     @property
+    def tested_by(self) -> str:
+        return "cross-validated" if self.folds else "held-out"
+
+    @property
     def gain(self) -> Gain | None:
         """The change in held-out weighted F1."""
         before, after = self.held_out_before, self.held_out_after
@@ -91,7 +104,7 @@ class Report:
     @property
     def review_share(self) -> float | None:
         """The share of rows that need review: of the held-out rows if there are any."""
-        shown = self.held_out_after or self.evaluation
+        shown = self.evaluation if self.folds else self.held_out_after or self.evaluation
         return shown.review_share if shown else None
 
     @property

@@ -18,6 +18,7 @@ from ...modules.programs import BlindRunner, on_ledger
 from ...tasks.splits import stratified_order
 from .allowance import Allowance
 from .candidate import Answer, Candidate, PredictorState
+from .recall import Recall
 from .record import Record
 from .scoreboard import Pair, Scoreboard
 from .setup import Setup
@@ -41,6 +42,7 @@ class Scoring:
         order = stratified_order([strata[row] for row in setup.choosing], rng)
         self.board = Scoreboard(gold, [setup.choosing[i] for i in order], setup.metric, self._answers)
         self.best_so_far: float | None = None
+        self.recall = Recall(setup, ledger)
         self._tracked = on_ledger(setup.student.program, ledger)
         for place in setup.student.classifiers:
             self._tracked.predictors()[place].precision = None  # a candidate is not yet meant to vouch for it
@@ -70,6 +72,19 @@ class Scoring:
         return _Job(self._runner(tuple(states)), row)
 
     def _answers(self, pairs: list[Pair]) -> Iterator[Answer]:
+        known = self.recall.answers(pairs, self._asked)
+        fresh = self._asked([pair for pair in pairs if pair not in known])
+        for pair in pairs:
+            yield self._credited(pair[1], known[pair]) if pair in known else next(fresh)
+        next(fresh, None)
+        for candidate in dict.fromkeys(candidate for candidate, _ in pairs):
+            candidate.spent = self._allowance.used
+            if (score := self.board.score(candidate)) is not None:
+                self.best_so_far = score if self.best_so_far is None else max(score, self.best_so_far)
+
+    def _asked(self, pairs: list[Pair]) -> Iterator[Answer]:
+        if not pairs:
+            return
         allowance, needed = self._allowance, set(pairs)
         if self._to_complete and len({candidate for candidate, _ in pairs}) > 1:
             needed.update(self.board.missing([self._to_complete]))
@@ -84,10 +99,6 @@ class Scoring:
             yield self._answer(job, prediction)
         if (paid := allowance.used.minus(before)).calls >= len(pairs):
             self._row_cost = paid.times(1 / len(pairs))
-        for candidate in dict.fromkeys(candidate for candidate, _ in pairs):
-            candidate.spent = allowance.used
-            if (score := self.board.score(candidate)) is not None:
-                self.best_so_far = score if self.best_so_far is None else max(score, self.best_so_far)
 
     def _ask(self, job: _Job) -> dspy.Prediction:
         student = self._setup.student
@@ -102,6 +113,10 @@ class Scoring:
     def _answer(self, job: _Job, prediction: dspy.Prediction) -> Answer:
         if error := failure_of(prediction):
             return Answer(None, error=error)
-        student = self._setup.student
-        credit = self.board.metric.credit(student.rows[job.row], prediction)
-        return Answer(student.reader.read(prediction), prediction, credit, bill=Tally.sum(job.bills))
+        label = self._setup.student.reader.read(prediction)
+        return self._credited(job.row, Answer(label, prediction, bill=Tally.sum(job.bills)))
+
+    def _credited(self, row: int, answer: Answer) -> Answer:
+        if answer.error:
+            return answer
+        return replace(answer, credit=self.board.metric.credit(self._setup.student.rows[row], answer.prediction))

@@ -15,11 +15,13 @@ class Setup:
     """With `guards`, a proposal may not exceed `max_chars` or copy a row, and a perfect score ends a search.
 
     Attributes:
+        given: The program as the user gave it, before the method prepared it as the student.
         training_rows: How many of the student's rows are training rows. Validation rows follow them.
         train: The training rows that the models may be asked about, by index.
         choosing: The rows that candidates are scored on: the same, unless there are validation rows.
     """
 
+    given: dspy.Module
     student: Student
     training_rows: int
     train: Sequence[int]
