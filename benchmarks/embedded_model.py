@@ -1,59 +1,144 @@
-"""The embedded model's speed beside a plain `transformers` loop, and how often int8 changes an answer."""
+"""The embedded model beside llama.cpp's server and transformers' batched `generate`, on the same weights and prompts.
 
+Each contestant runs in a process of its own, is warmed up on one row, and then answers rows that it has not seen.
+"""
+
+import json
+import multiprocessing
+import resource
+import socket
+import subprocess
 import time
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 
-import torch
+import dspy
+import openai
 from common import THREADS, Results, hardware, parser, sample
-from transformers import AutoModelForCausalLM, AutoTokenizer
 
-from labelwright import evaluate, local_lm
+from labelwright import local_lm
+from labelwright.lms.embedders import Embedded
 from labelwright.lms.local import DEFAULT_MODEL
-from labelwright.tasks.schema import Inputs
+from labelwright.modules.questions.nearest import Nearest, Neighbour
 
-SETS = ("trec", "bank16")
-
-
-def plain_loop(samples, rows):
-    """Rows a second with one `generate` call a row, in bfloat16, on the classifier's own prompt."""
-    tokenizer = AutoTokenizer.from_pretrained(DEFAULT_MODEL)
-    model = AutoModelForCausalLM.from_pretrained(DEFAULT_MODEL, dtype=torch.bfloat16)
-    speeds = {}
-    for name, each in samples.items():
-        seconds = []
-        for row in each.spare[: rows + 1]:
-            messages = [{"role": "user", "content": f"{each.seed_program.prompt}\n\n{Inputs().read(row).shown}"}]
-            start = time.perf_counter()
-            inputs = tokenizer.apply_chat_template(
-                messages, add_generation_prompt=True, enable_thinking=False, return_tensors="pt"
-            )
-            model.generate(**inputs, max_new_tokens=16, do_sample=False)
-            seconds.append(time.perf_counter() - start)
-        speeds[name] = rows / sum(seconds[1:])  # the first row warms the kernels up
-    return speeds
+ROWS = {"fixed examples": 16, "nearest examples": 8, "long texts": 8}
 
 
-def embedded(samples, precision, rows):
-    lm, measured = local_lm(precision=precision, cache=False), {}
-    for name, each in samples.items():
-        each.seed_program.set_lm(lm)
-        evaluate(each.seed_program, each.spare[-2:])
+def workloads(data):
+    """For each kind of prompt, a classifier and its texts. The first text warms up."""
+    fixed, near, long = sample(data, "bank16"), sample(data, "banking77"), sample(data, "companies")
+    fixed.seed_program.demos = fixed.train[:32]
+    book = near.seed_program.codebook
+    neighbours = tuple(Neighbour({"text": row.text}, row.label) for row in near.train)
+    near.seed_program.nearest = Nearest(book.inputs, neighbours, book.labels, count=8, shortlist=8, clip=200)
+    samples = dict(zip(ROWS, (fixed, near, long), strict=True))
+    return {
+        name: (each.seed_program, [row.text for row in each.spare[: 1 + ROWS[name]]]) for name, each in samples.items()
+    }
+
+
+def message(program, text):
+    """What the embedded model is sent, and the labels that its answer is held to."""
+    given, prompt = {"text": text}, program.current_prompt()
+    question = prompt.question(given, program.codebook.inputs.read(given), Embedded([text]), is_blind=False)
+    return [{"role": "user", "content": f"{prompt.text}\n\n{question.text}"}], list(question.offered)
+
+
+def timed(data, answer):
+    measured = {}
+    for name, (program, texts) in workloads(data).items():
+        answer(program, texts[:1])
         start = time.perf_counter()
-        result = evaluate(each.seed_program, each.spare[:rows], num_threads=THREADS)
-        speed = rows / (time.perf_counter() - start)
-        measured[name] = {"rows_a_second": speed, "weighted_f1": result.weighted_f1, "answers": result.predicted}
+        answers = answer(program, texts[1:])
+        measured[name] = {"rows_a_second": len(answers) / (time.perf_counter() - start), "answers": answers}
     return measured
 
 
-if __name__ == "__main__":
-    data = parser(__doc__).parse_args().data
-    samples = {name: sample(data, name) for name in SETS}
-    results = Results("embedded_model")
-    results.once("hardware", hardware)
-    plain = results.once("plain loop", lambda: plain_loop(samples, 4))
-    full = results.once("bfloat16", lambda: embedded(samples, "bfloat16", 100))
-    int8 = results.once("int8", lambda: embedded(samples, "int8", 100))
-    for name in SETS:
-        changed = sum(a != b for a, b in zip(full[name]["answers"], int8[name]["answers"], strict=True))
-        print(
-            name, f"{int8[name]['rows_a_second'] / plain[name]:.1f} times the plain loop;", changed, "answers changed"
+def peak_gb():
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9
+
+
+def embedded(options, precision):
+    with dspy.context(lm=local_lm(precision=precision, cache=False)):
+        measured = timed(
+            options.data,
+            lambda program, texts: [each.label for each in program.predict_many(texts, num_threads=THREADS)],
         )
+    return measured | {"peak_gb": peak_gb()}
+
+
+def generate(options):
+    """In bfloat16, all rows in one batch. It has no grammar, so its reply is begun for it and ends at the quote."""
+    import torch
+    from transformers import AutoModelForCausalLM, AutoTokenizer
+
+    tokenizer = AutoTokenizer.from_pretrained(DEFAULT_MODEL, padding_side="left")
+    model = AutoModelForCausalLM.from_pretrained(DEFAULT_MODEL, dtype=torch.bfloat16)
+    ends = [tokenizer.eos_token_id, *tokenizer.encode('"}', add_special_tokens=False)]
+
+    def answer(program, texts):
+        chats = [message(program, text)[0] for text in texts]
+        prompts = tokenizer.apply_chat_template(
+            chats, add_generation_prompt=True, enable_thinking=False, tokenize=False
+        )
+        inputs = tokenizer([each + '{"label": "' for each in prompts], padding=True, return_tensors="pt")
+        written = model.generate(**inputs, max_new_tokens=16, do_sample=False, eos_token_id=ends)
+        return [each.partition('"')[0] for each in tokenizer.batch_decode(written[:, inputs["input_ids"].shape[1] :])]
+
+    return timed(options.data, answer) | {"peak_gb": peak_gb()}
+
+
+def llama_cpp(options, slots):
+    """Each slot has its own copy of a cached prefix, so more of them pay only over many rows. All are warmed up."""
+    with socket.socket() as free:
+        free.bind(("127.0.0.1", 0))
+        port = free.getsockname()[1]
+    flags = f"--host 127.0.0.1 --port {port} --parallel {slots} --ctx-size {2048 * slots} --threads 2 --jinja"
+    flags += " --reasoning-budget 0 --cache-ram 0"
+    client = openai.OpenAI(base_url=f"http://127.0.0.1:{port}/v1", api_key="none", max_retries=30, timeout=900)
+
+    def ask(program, text, slot):
+        messages, offered = message(program, text)
+        schema = {"type": "object", "properties": {"label": {"enum": offered}}, "required": ["label"]}
+        reply = client.chat.completions.create(
+            model="any",
+            messages=messages,
+            temperature=0,
+            response_format={"type": "json_schema", "json_schema": {"name": "answer", "schema": schema}},
+            extra_body={"chat_template_kwargs": {"enable_thinking": False}, "id_slot": slot},
+        )
+        return json.loads(reply.choices[0].message.content)["label"]
+
+    def answer(program, texts):
+        with ThreadPoolExecutor(slots) as pool:
+            asked = texts * slots if len(texts) == 1 else texts
+            return list(pool.map(lambda place: ask(program, asked[place], place % slots), range(len(asked))))
+
+    command = [options.llama_server, "--model", options.gguf, *flags.split()]
+    with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as server:
+        try:
+            return timed(options.data, answer)
+        finally:
+            server.terminate()
+
+
+CONTESTANTS = {
+    "embedded, int8": (embedded, "int8"),
+    "embedded, bfloat16": (embedded, "bfloat16"),
+    "embedded, float32": (embedded, "float32"),
+    "transformers": (generate,),
+    "llama.cpp, 1 slot": (llama_cpp, 1),
+    "llama.cpp, 4 slots": (llama_cpp, 4),
+}
+
+if __name__ == "__main__":
+    arguments = parser(__doc__)
+    arguments.add_argument("--only", nargs="+", default=list(CONTESTANTS), choices=list(CONTESTANTS))
+    arguments.add_argument("--llama-server", default="llama-server")
+    arguments.add_argument("--gguf", help="the same weights, converted for llama.cpp as Q8_0")
+    options, results = arguments.parse_args(), Results("embedded_model")
+    results.once("hardware", hardware)
+    for name in options.only:
+        measure, *settings = CONTESTANTS[name]
+        if name not in results:
+            with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+                results.put(name, pool.submit(measure, options, *settings).result())

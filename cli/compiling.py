@@ -22,6 +22,8 @@ Method = Annotated[str, typer.Option(help=", ".join(METHODS) + ".")]
 Seed = Annotated[int, typer.Option(help="Fixes the split and every random choice.", min=0)]
 RunDir = Annotated[Path | None, typer.Option(help="Where the run is kept, to go on later. Default: beside --out.")]
 Html = Annotated[Path | None, typer.Option(help="Also write an HTML report here.")]
+_DEMO_PRICE = 0.15, 0.60
+"""Dollars for a million tokens, in and out."""
 
 
 def prepare(
@@ -122,6 +124,20 @@ def demo(
     sample = Path(__file__).parent.parent / "tasks" / "tours.csv"
     search = Search(instructions="Pick the tour's category.", test_rows=42)
     compile_(Columns(), search, model, Caps(), Distilling(), Continuing(), [sample], out, report=report)
+    _print_a_million(out, sample)
+
+
+def _print_a_million(saved: Path, sample: Path) -> None:
+    from ..modules.loading import load
+    from ..modules.token_use import question_bytes
+    from ..tasks.task import Task
+
+    classifier = load(saved)
+    sizes = [question_bytes(classifier.current_prompt(), row) for row in Task.from_file(sample).examples]
+    usage = classifier.token_use.usage(sum(sizes) // len(sizes))
+    usd = usage.input_tokens * _DEMO_PRICE[0] + usage.output_tokens * _DEMO_PRICE[1]
+    tokens = usage.input_tokens + usage.output_tokens
+    typer.echo(f"A million rows: {tokens:,} million tokens, or ${usd:.0f} at gpt-4o-mini's list price")
 
 
 def compare(

@@ -22,6 +22,8 @@ if TYPE_CHECKING:
     import pandas as pd
 
 _CONFUSIONS, _ROWS_A_CONFUSION = 20, 8
+_FEWEST_POINTS = 5
+"""Of a compile's chart. Fewer say no more than the numbers beside them."""
 
 
 @dataclass(frozen=True, repr=False)
@@ -68,7 +70,7 @@ def _compile_facts(report: Report) -> dict[str, Any]:
     scored = [] if report.groups else [row for row in report.candidate_rows if row["score"] is not None]
     scores, score_name = [row["score"] for row in scored], f"{report.scored_on} {report.metric}"
     charts = {}
-    if scored:
+    if len(scored) >= _FEWEST_POINTS:
         unit = "list_usd" if report.cost.list_usd else "list_tokens"
         charts["Production cost against score, with the frontier"] = plots.cost_against_score(
             [row["tokens_a_row"] for row in scored], scores, "tokens a row in production", score_name
@@ -78,8 +80,12 @@ def _compile_facts(report: Report) -> dict[str, Any]:
             [row[unit] or 0 for row in scored], scores, spend, score_name
         )
     review = None
-    if shown and any(confidence := [each.get("confidence") or 0.0 for each in shown.predictions]):
-        review = plots.precision_against_review(confidence, list(map(is_right, shown.gold, shown.predicted)))
+    if (
+        shown
+        and len(set(confidence := [each.get("confidence") or 0.0 for each in shown.predictions])) >= _FEWEST_POINTS
+    ):
+        rightness = list(map(is_right, shown.gold, shown.predicted))
+        review = plots.precision_against_review(confidence, rightness, report.review_below, report.precision)
     return {
         "report": report,
         "gain": report.gain,
@@ -94,10 +100,18 @@ def _compile_facts(report: Report) -> dict[str, Any]:
         "changes": _changes(report.seed_prompt, report.prompt),
         "lineage": _lineage(report),
         "shown": shown,
+        "right_unreviewed": shown and _right_unreviewed(shown),
         "recall_before": report.recall.before.to_dict(),
-        "shown_kind": "held-out" if after else report.scored_on,
+        "shown_kind": report.tested_by if after else report.scored_on,
         "confusions": _confusions(shown) if shown else [],
     }
+
+
+def _right_unreviewed(evaluation: Evaluation) -> float | None:
+    """The share of right answers among rows that need no review, if only some do."""
+    rows = zip(evaluation.gold, evaluation.predicted, evaluation.predictions, strict=True)
+    kept = [is_right(gold, predicted) for gold, predicted, each in rows if not each.get("needs_review")]
+    return sum(kept) / len(kept) if 0 < len(kept) < len(evaluation.gold) else None
 
 
 def _changes(before: str, after: str) -> list[str]:

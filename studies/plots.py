@@ -89,7 +89,9 @@ def bill_against_agreement(curve: Sequence[Point], chosen: Point) -> Markup:
     return _chart("dollars for a million rows" if is_priced else "tokens a row", "%", draw, width=9)
 
 
-def precision_against_review(confidence: Sequence[float], is_right: Sequence[bool]) -> Markup:
+def precision_against_review(
+    confidence: Sequence[float], is_right: Sequence[bool], threshold: float | None, wanted: float | None
+) -> Markup:
     """Send the least confident rows to review, and see how often the rest are right."""
 
     def draw(axes: Any) -> None:
@@ -99,5 +101,11 @@ def precision_against_review(confidence: Sequence[float], is_right: Sequence[boo
         precision = np.array(is_right)[order].cumsum() / kept
         axes.plot(100 * (1 - kept / len(order))[cuts], 100 * precision[cuts], color=_BLUE, marker=".", markersize=3)
         axes.set(xlim=(-2, 100))
+        if threshold is not None:
+            reviewed = 100 * np.mean(np.array(confidence) < threshold)
+            axes.axvline(reviewed, color="black", linestyle=":", label=f"review below {threshold:.2f}")
+        if wanted:
+            axes.axhline(100 * wanted, color=_GREY, linestyle="--", label="wanted")
+            axes.legend(loc="lower right", frameon=False)
 
     return _chart("rows sent to review (%)", "precision of the rest (%)", draw)

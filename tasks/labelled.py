@@ -71,9 +71,10 @@ class Layout:
             mark = {CHOSEN_BY: fold(as_text(cells.get(chosen_by))) or REVIEW} if chosen_by else {}
             examples.append(dspy.Example(**inputs, label=label, **mark).with_inputs(*inputs))
             examples[-1]._row = number
+        if not examples and chosen_by:
+            return [], [f"no {RIGHT_LABEL!r} is filled in"]
         if not examples:
-            lack = f"whose {RIGHT_LABEL!r} is filled in" if chosen_by else "with both a text and a label"
-            raise DataError(f"{source} has no row {lack}")
+            raise DataError(f"{source} has no row with both a text and a label")
         if self.multi_label:
             for example, own in zip(examples, label_lists([row.label for row in examples], self.known), strict=True):
                 example.label = own

@@ -47,6 +47,7 @@ class Table:
         *,
         sheet: str | None = None,
         header: bool = True,
+        may_be_empty: bool = False,
     ) -> None:
         self.path = Path(path)
         self.source = Source(self.path, wanted, encoding, sheet, header)
@@ -60,6 +61,8 @@ class Table:
                 self._length += 1
                 columns.update(dict.fromkeys(cells))
         self.columns = list(columns)
+        if not self._length and may_be_empty:
+            return
         if not self._length:
             raise DataError(f"{self.path} has no rows")
         for name in wanted:

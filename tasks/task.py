@@ -4,6 +4,7 @@ import os
 import warnings
 from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
@@ -73,7 +74,7 @@ class Task:
         examples, problems = [], []
         for each in paths:
             table = _table(each, layout, encoding=encoding, sheet=sheet, header=header)
-            own, left_out = layout.read(table, table.columns, str(each))
+            own, left_out = layout.read(table, table.columns, str(each)) if len(table) else ([], [])
             examples += own
             problems += [f"{each}: {problem}" if len(paths) > 1 else problem for problem in left_out + table.problems]
         return _task(" and ".join(map(str, paths)), examples, problems, layout, labels)
@@ -153,13 +154,16 @@ def _table(path: str | os.PathLike[str], layout: Layout, **reading: Any) -> Tabl
     try:
         return Table(path, [*layout.inputs.names, *layout.labels, *filter(None, [layout.group])], **reading)
     except DataError as error:
-        try:
-            return Table(path, [*wanted, RIGHT_LABEL, CHOSEN_BY], reading["encoding"])
-        except DataError:
-            raise error from None
+        with suppress(DataError):
+            table = Table(path, [*wanted, RIGHT_LABEL, CHOSEN_BY], reading["encoding"], may_be_empty=True)
+            if len(table) or table.reader.headings:  # a run that had nothing to review leaves a header alone
+                return table
+        raise error from None
 
 
 def _task(source: str, examples: list[dspy.Example], problems: list[str], layout: Layout, given_labels: Any) -> Task:
+    if not examples:
+        raise DataError(f"{source} has no row whose {RIGHT_LABEL!r} is filled in")
     _respell(examples, _commonest_spelling([label for example in examples for label in labels_of(example)]))
     if layout.group:
         spelling = _commonest_spelling([example.group for example in examples])

@@ -15,14 +15,15 @@ from labelwright import Task, load
 from labelwright.studies.holdout import trial
 
 COLUMNS = ["--text", "description", "--label", "category"]
+HELD_OUT = [*COLUMNS, "--test-rows", 200]
 
 
 @pytest.mark.parametrize("method", ["codebook", "ape-opro", "protegi"])
 def test_compile_evaluate_predict(method, cli, server, tours):
     code, output, _ = cli("compile", tours, *COLUMNS, "--method", method, "--report", "r.html", *model_flags(server))
-    before, after = map(float, re.search(r"Held-out weighted F1: (\S+) before, (\S+) after", output).groups())
+    before, after = map(float, re.search(r"Cross-validated weighted F1: (\S+) before, (\S+) after", output).groups())
     assert code == 0 and after > before and load("classifier.json").prompt in output and Path("r.html").exists()
-    assert f"{server.calls} calls, {server.tokens:,} tokens" in output
+    assert f"{server.calls:,} calls, {server.tokens:,} tokens" in output
     assert "56 rows, 0 invalid" in cli("evaluate", "classifier.json", tours, *COLUMNS, *model_flags(server))[1]
     cli("predict", "classifier.json", tours, "--text", "description", *model_flags(server))
     table = pd.read_csv("tours.labelled.csv")
@@ -41,7 +42,7 @@ def test_a_separate_prompt_model_and_a_bare_model_name(cli, server, serve, tours
 
 
 def test_the_budget_covers_the_held_out_rows(cli, server, tours):
-    code, output, errors = cli("compile", tours, *COLUMNS, "--method", "ape", "--max-calls", 150, *model_flags(server))
+    code, output, errors = cli("compile", tours, *HELD_OUT, "--method", "ape", "--max-calls", 150, *model_flags(server))
     assert code == 0 and server.calls <= 150 and "Held-out weighted F1" in output and "calls=150" in errors
 
 
@@ -56,6 +57,7 @@ def test_the_demo_needs_no_file(cli, server, tours):
     server.script = lambda seen: "Nature" if seen.row else "Nature: the outdoors"
     code, output, _ = cli("demo", *model_flags(server))
     assert code == 0 and "Held-out weighted F1" in output and len(load("tours.json").labels) == 6
+    assert re.search(r"A million rows: [\d,]+ million tokens, or \$\d+", output)
 
 
 def test_groups(cli, server, tours):
@@ -124,7 +126,7 @@ def test_a_bad_key_is_an_error_and_saves_nothing(cli, server, tours):
 
 
 def test_unfinished_work_never_replaces_a_classifier(cli, server, tours):
-    command = ["compile", tours, *COLUMNS, "--method", "ape", "--report", "r.html", *model_flags(server)]
+    command = ["compile", tours, *HELD_OUT, "--method", "ape", "--report", "r.html", *model_flags(server)]
     cli(*command, "--seed", 1)
     before = Path("classifier.json").read_text(), Path("r.html").read_text()
     code, _, errors = cli(*command, "--max-calls", 150)
@@ -150,7 +152,7 @@ def test_a_worse_result_is_not_saved(cli, server, tours):
         return gold_of(seen.row) if (seen.row in held_out) != ("with care" in seen.text) else "boat"
 
     server.script = script
-    code, output, errors = cli("compile", tours, *COLUMNS, "--method", "ape", *model_flags(server))
+    code, output, errors = cli("compile", tours, *HELD_OUT, "--method", "ape", *model_flags(server))
     assert code == 4 and "worse" in output and "Saved" not in output and not Path("classifier.json").exists()
     assert load(re.search(r"It is in (.*json)", errors)[1]).instructions == "Sort them with care."
 
@@ -169,7 +171,7 @@ def test_help_imports_no_model_code():
 
 @pytest.mark.parametrize("end", ["kill", "ctrl-c", "full disk"])
 def test_a_run_goes_on_after(end, cli, server, tours):
-    command = ["compile", tours, *COLUMNS, "--method", "ape-opro", "--threads", 4, *model_flags(server)]
+    command = ["compile", tours, *HELD_OUT, "--method", "ape-opro", "--threads", 4, *model_flags(server)]
     cli(*command, "-o", "clean.json")
     clean, server.calls, server.stall_seconds = server.calls, 0, 60
 

@@ -78,7 +78,7 @@ def test_an_embedder_that_cannot_be_had(server, program, tmp_path, monkeypatch):
     monkeypatch.setattr(huggingface_hub, "hf_hub_download", offline)
     with pytest.raises(EmbedderError, match=rf"no route.*hf download {DEFAULT_MODEL} .* --revision \w{{40}}"):
         load(tmp_path / "saved.json")
-    with pytest.warns(CompileWarning, match="compiled without an embedder"):
+    with pytest.warns(CompileWarning, match="going on without an embedder"):
         compiled = CodebookSearch().compile(program, trainset=rows())
     assert list(compiled.calibration.local) == ["ngrams"]
 

@@ -3,6 +3,7 @@
 import re
 import runpy
 import shlex
+import shutil
 import sys
 from pathlib import Path
 
@@ -13,6 +14,8 @@ from conftest import ROOT, blocks, model_flags
 from fastapi.testclient import TestClient
 from server import Error
 from world import World, rows
+
+from labelwright import Task, load
 
 STUDIES = sorted(set(ROOT.glob("examples/*.py")) - {ROOT / "examples/study.py", ROOT / "examples/service.py"})
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -65,6 +68,21 @@ def test_documented_code_runs(page, openai_on_loopback, tours, cli):
         if line.startswith("labelwright ") and "--model openai/" in line:
             assert cli(*shlex.split(line, comments=True)[1:])[0] == 0, line
     assert openai_on_loopback.calls
+
+
+def test_the_tutorial(openai_on_loopback, cli, tmp_path, monkeypatch):
+    monkeypatch.chdir(shutil.copytree(ROOT / "examples/tutorial", tmp_path / "tutorial"))
+    right = {row.text: row.label for row in Task.from_file(["answers.csv", "test.csv"]).examples}
+    openai_on_loopback.script = lambda seen: "other" if "newsletters" in seen.row else right[seen.row]
+    for line in "".join(blocks(ROOT / "docs/tutorial.md", "sh")).replace("\\\n", "").splitlines():
+        program, *arguments = shlex.split(line)
+        if program == "python":
+            monkeypatch.setattr(sys, "argv", arguments)
+            runpy.run_path(arguments[0])
+        else:
+            code, output, errors = cli(*arguments)
+            assert code == 0, errors
+    assert "Weighted F1" in output and load("v2.json").cascade and load("v2.json").memory.rows > 72
 
 
 def test_links_lead_somewhere():

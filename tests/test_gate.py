@@ -51,7 +51,7 @@ def test_it_holds_on_new_rows_and_the_report_says_what_it_costs(server, program)
 
 @pytest.mark.parametrize(
     ("options", "message"),
-    [({"precision": 0.99, "label_shares": EVEN}, "at least 349 rows"), ({"precision": 0.9}, "Without label_shares")],
+    [({"precision": 0.99, "label_shares": EVEN}, "label about 300 more"), ({"precision": 0.9}, "Without label_shares")],
 )
 def test_too_few_rows(options, message, server, program):
     server.script = scorer()

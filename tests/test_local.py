@@ -16,7 +16,9 @@ from world import LABELS, SEED, rows
 from labelwright import Budget, Classifier, evaluate, load, local_lm
 from labelwright.errors import ModelError, RowError
 from labelwright.lms.local import runners
-from labelwright.lms.local.int8 import int8_is_fast, quantise
+from labelwright.lms.local.int8 import int8_is_fast
+from labelwright.lms.local.openings import Openings
+from labelwright.lms.local.weights import WideningLinear, quantise
 from labelwright.lms.tracked import endpoint_behind
 from labelwright.optimizers import APEOPRO
 
@@ -93,6 +95,30 @@ def test_a_text_cannot_open_a_turn(lm):
     assert len({vocabulary.prompt(Request(lm.model, Message.user(text))).count(start) for text in texts}) == 1
 
 
+def test_a_common_opening_is_tokenised_once_and_changes_no_token(lm):
+    vocabulary, lengths = lm.engine.load().vocabulary, []
+
+    def encode(text):
+        lengths.append(len(text))
+        return vocabulary.encode(text)
+
+    openings, fixed = Openings(encode), "Sort the tour.\n\nLabels:\n" + "- a label, 寺\n" * 40 + "\nReply.\n\n"
+    tails = [f'Text: "{text}"' for text in ("We sail", "a\n\nb", "a\n\nb c", "", " x")] + ["\n\n x", "  y", "  z", "'s"]
+    for text in (fixed + tail for tail in tails * 3):
+        assert openings.encode(text) == vocabulary.encode(text)
+    lengths.clear()
+    for number in range(20):
+        openings.encode(f'{fixed}Text: "Row {number}"')
+    assert max(lengths) < 30
+
+
+def test_float32_keeps_the_weights_in_16_bits(lm):
+    layers = [
+        each for each in lm.engine.load()._batcher._new_runner()._model.modules() if isinstance(each, WideningLinear)
+    ]
+    assert len(layers) == 210 and {each.blocks[0].dtype for each in layers} == {torch.bfloat16}
+
+
 def test_errors(lm, tmp_path):
     with pytest.raises(RowError, match="context holds 8192"):
         Classifier(LABELS)(text="word " * 9000, lm=lm)
@@ -113,20 +139,23 @@ SMALL = {"vocab_size": 50, "hidden_size": 64, "num_hidden_layers": 2, "num_atten
 WINDOWED = MistralConfig(**SMALL, num_key_value_heads=2, intermediate_size=128, sliding_window=12)
 
 
-@pytest.mark.parametrize("config", [WINDOWED, GPT2Config(**SMALL)], ids=["packed", "plain"])
+@pytest.mark.filterwarnings("error::FutureWarning")
+@pytest.mark.parametrize("kind", ["packed", "as on an accelerator", "plain"])
 @torch.inference_mode()
-def test_runners_give_the_models_own_logits_through_eviction_and_growth(config, monkeypatch):
-    monkeypatch.setattr(runners, "_CACHE_BYTES", 20_000)
-    monkeypatch.setattr(runners, "_TOKENS_A_PASS", 16)
+def test_runners_give_the_models_own_logits_through_eviction_and_growth(kind):
+    config = GPT2Config(**SMALL) if kind == "plain" else WINDOWED
+    sizes = runners.Sizes(16, 64, 4, 20_000) if kind == "packed" else runners.ON_AN_ACCELERATOR
     reference, model = random_model(config), random_model(config)
-    runner = runners.PackedRunner(model) if runners.PackedRunner.suits(model) else runners.PlainRunner(model)
+    runner = runners.PackedRunner(model, sizes) if runners.PackedRunner.suits(model) else runners.PlainRunner(model)
     for _ in range(4):
         prefix = torch.randint(50, (20,)).tolist()
         live = [runners.Sequence(prefix + torch.randint(3, (length,)).tolist()) for length in (0, 0, 1, 5, 9, 9)]
         while live:
             for sequence, logits in runner.advance(live).items():
-                assert torch.allclose(logits, reference(torch.tensor([sequence.tokens])).logits[0, -1], atol=1e-4)
+                expected = reference(torch.tensor([sequence.tokens])).logits[0, -1]
+                assert torch.allclose(logits, expected[sequence.allowed or slice(None)], atol=1e-4)
                 sequence.tokens += [1, 2]
+                sequence.allowed = [7, 3, 40] if len(sequence.tokens) % 3 else None
             live = [sequence for sequence in live if len(sequence.tokens) < 32]
 
 

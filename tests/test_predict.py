@@ -262,7 +262,7 @@ def test_a_workbook_as_csv(predict, workbook):
 def test_a_workbook_split_for_review_keeps_its_values_and_sheets(predict, workbook):
     predict("--review", "check.xlsx", file="in.xlsx")
     out, check = openpyxl.load_workbook("in.labelled.xlsx"), openpyxl.load_workbook("check.xlsx")
-    assert (out.sheetnames, check.sheetnames) == (["Read me", "Rows"], ["Rows"])
+    assert (out.sheetnames, check.sheetnames) == (["Read me", "Rows"], ["Rows", "labelwright labels"])
     assert list(out["Read me"].values) == [("Mind the gap", 3)]
     assert list(out["Rows"].values)[1][:5] == ("00501", "food", "=A3*2", "1234567890123456789", "food")
     assert [row[:3] for row in check["Rows"].values][1:] == [(7, "spa", 14)]

@@ -1,3 +1,4 @@
+import datetime
 import os
 import re
 import shutil
@@ -7,12 +8,13 @@ import sys
 import dspy
 import pytest
 from server import Error
-from world import CLUES, LABELS, World, always, rows
+from world import CLUES, LABELS, World, always, opaque_rows, rows, scorer
 
 from labelwright import Budget, Classifier, Task, compare
 from labelwright.errors import DataError, ModelError
 from labelwright.fitting.intervals import paired_gain
-from labelwright.optimizers import APE, OPRO, CodebookSearch
+from labelwright.lms.cost import dollars
+from labelwright.optimizers import APE, OPRO, Calibrate, CodebookSearch
 from labelwright.studies import html_report
 from labelwright.studies.peers import is_right, with_feedback
 from labelwright.studies.plots import frontier
@@ -92,7 +94,9 @@ def pages(server, tmp_path):
     """A compile with 77 labels and a comparison, with hostile text wherever a user's text can go."""
     labels = [HOSTILE, *(f"a rather long label name, number {number}" for number in range(76))]
     data = [
-        dspy.Example(text=f"{HOSTILE} {label} {n}", label=label).with_inputs("text") for label in labels for n in (0, 1)
+        dspy.Example(text=f"{HOSTILE * n} {label} {n}", label=label).with_inputs("text")
+        for label in labels
+        for n in (0, 1)
     ]
     server.script = lambda seen: labels[len(seen.row) % 3] if seen.row else f"Sort. {HOSTILE[:30]}"
     program = Classifier(labels, HOSTILE)
@@ -108,14 +112,14 @@ def pages(server, tmp_path):
 def test_pages_stand_alone_and_show_hostile_text_as_text(pages):
     for page in pages:
         text = page.read_text()
-        assert "<script" not in text and "<img" not in text and "&lt;script&gt;" in text and "<svg" in text
+        assert "<script" not in text and "<img" not in text and "&lt;script&gt;" in text
         assert not re.search(r"""(?:src|href)=["'](?!#)""", text)
         assert text.index('class="verdict"') < text.index("<h2>")
 
 
 def test_a_notebook_gets_a_sandboxed_frame(server, program):
     shown = html_report(CodebookSearch(steps=["definitions"]).compile(program, trainset=rows()))._repr_html_()
-    assert shown.startswith("<iframe sandbox srcdoc=") and shown.count("<") == 2 and "precision of the rest" in shown
+    assert shown.startswith("<iframe sandbox srcdoc=") and shown.count("<") == 2
     assert "- - hike\n" in shown and "+ - hike: climb means hike" in shown
 
 
@@ -128,4 +132,17 @@ def test_pages_in_a_browser(pages, tmp_path):
         command = ["chromium", *flags.split(), f"--user-data-dir={tmp_path / page.stem}", page.as_uri()]
         shown = subprocess.run(command, capture_output=True, text=True, timeout=120).stdout
         assert re.search(r"<title>labelwright: (APE|comparison)</title>", shown) and "<script" not in shown
-        assert shown.count("<svg") >= 2 and "weighted F1" in shown
+        assert ("<svg" in shown) == (page.stem == "comparison") and "weighted F1" in shown
+
+
+def test_the_report_answers_a_manager_first(server, program):
+    server.script, shares = scorer(signal=2, noise=1), dict.fromkeys(LABELS, 1)
+    optimizer = Calibrate(precision=0.9, label_shares=shares, embedder=None)
+    report = optimizer.compile(program, trainset=opaque_rows(75), testset=opaque_rows(25, start=100)).report
+    top, _, rest = html_report(report).html.partition("<h2>")
+    figures = [f"{report.held_out_after.accuracy:.0%}", f"{report.review_share:.0%}", dollars(report.usd_per_1000_rows)]
+    assert re.findall(r"<div><b>(.*?)</b>", top) == figures
+    assert "openai/gpt-4o-mini" in top and datetime.date.today().isoformat() in top
+    assert rest.count("<svg") == 1 and f"review below {report.review_below:.2f}" in rest and "<h3>Before" not in rest
+    server.script = World(vary=True)
+    assert "Score against spend" in html_report(APE(selector="full").compile(program, trainset=rows())).html

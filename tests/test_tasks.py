@@ -15,9 +15,10 @@ from sklearn import metrics
 
 from labelwright import Task
 from labelwright.errors import DataError
+from labelwright.studies.holdout import trial
 from labelwright.tasks.metrics import Scores
 from labelwright.tasks.public import load_public
-from labelwright.tasks.splits import hold_out, input_key
+from labelwright.tasks.splits import input_key
 from labelwright.tasks.task import DataWarning
 
 CLEAN = [
@@ -146,7 +147,8 @@ examples = st.lists(
 def test_no_text_lands_on_both_sides(rows, size, seed):
     train, test = Task(list("xyz"), rows).split(size, seed)
     assert max(Counter(row.label for row in train).values()) <= size
-    for one, other in [(train, test), hold_out(rows, size, seed)]:
+    split = trial(Task([], rows), size, size, seed)
+    for one, other in [(train, test), (split.kept, split.test)]:
         assert not set(map(input_key, one)) & set(map(input_key, other))
         assert set(map(input_key, one + other)) == set(map(input_key, rows))
 

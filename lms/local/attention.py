@@ -27,6 +27,8 @@ class Pass:
     slots: torch.Tensor
     positions: torch.Tensor
     groups: list[Group]
+    is_fused: bool
+    """Whether to use torch's fused kernel, which is one operation on an accelerator and slow on a CPU."""
 
 
 def attend(
@@ -50,8 +52,13 @@ def attend(
                 visible = visible & (plan.positions[group.queries, None] - group.key_positions < window)
             group.masks[window] = query.new_zeros(visible.shape).masked_fill_(~visible, -torch.inf)
         keys, values = store.index_select(1, group.slots).chunk(2)
-        outputs += _weigh(queries[:, group.queries], keys, values, group.masks[window])
+        outputs += (_fused if plan.is_fused else _weigh)(queries[:, group.queries], keys, values, group.masks[window])
     return torch.cat(outputs, dim=1).transpose(0, 1)[None], None
+
+
+def _fused(queries: torch.Tensor, keys: torch.Tensor, values: torch.Tensor, mask: torch.Tensor) -> list[torch.Tensor]:
+    keys, values = (each.repeat_interleave(len(queries) // len(each), 0)[None] for each in (keys, values))
+    return [torch.nn.functional.scaled_dot_product_attention(queries[None], keys, values, mask, scale=1.0)[0]]
 
 
 def _weigh(queries: torch.Tensor, keys: torch.Tensor, values: torch.Tensor, mask: torch.Tensor) -> list[torch.Tensor]:

@@ -15,7 +15,6 @@ from .runners import PackedRunner, PlainRunner, Sequence
 Steps = Generator[None, torch.Tensor, None]
 """Pauses whenever it needs the logits that follow its sequence, and appends the tokens that it picks."""
 
-_MAX_LIVE = 64
 _GATHER_SECONDS = 0.004
 
 
@@ -55,7 +54,7 @@ class Batcher:
     def _work(self, runner: PackedRunner | PlainRunner) -> None:
         live: dict[Sequence, tuple[Steps, Future[None]]] = {}
         while True:
-            while len(live) < _MAX_LIVE:
+            while len(live) < runner.sizes.sequences:
                 try:
                     sequence, steps, future = self._waiting.get(timeout=_GATHER_SECONDS if live else None)
                 except queue.Empty:

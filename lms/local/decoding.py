@@ -2,13 +2,14 @@
 
 import json
 import random
-from collections.abc import Generator, Sequence
+from collections.abc import Generator
 from typing import Any
 
 import torch
 from dspy.lm15 import Config, TokenLogprob, TopLogprob, UnsupportedFeatureError
 
 from .batcher import Steps
+from .runners import Sequence
 from .vocabulary import Vocabulary
 
 
@@ -17,10 +18,10 @@ class _OutOfTokens(Exception):
 
 
 class Reply:
-    """Appends a reply to `tokens`. Tokens that a schema leaves no choice about cost no forward pass."""
+    """Appends a reply to a sequence. Tokens that a schema leaves no choice about cost no forward pass."""
 
-    def __init__(self, tokens: list[int], config: Config, limit: int, vocabulary: Vocabulary) -> None:
-        self._tokens, self._start = tokens, len(tokens)
+    def __init__(self, sequence: Sequence, config: Config, limit: int, vocabulary: Vocabulary) -> None:
+        self._sequence, self._tokens, self._start = sequence, sequence.tokens, len(sequence.tokens)
         self._config, self._limit, self._vocabulary = config, limit, vocabulary
         self._fields = _fields(config.response_format)
         self._random = torch.Generator().manual_seed(random.getrandbits(62) if config.seed is None else config.seed)
@@ -102,13 +103,13 @@ class Reply:
             self._append(token, top)
 
     def _choose(
-        self, allowed: Sequence[int] | None = None, banned: torch.Tensor | None = None
+        self, allowed: list[int] | None = None, banned: torch.Tensor | None = None
     ) -> Generator[None, torch.Tensor, tuple[int, list[tuple[int, float]]]]:
         """The next token, and the scores to report: its own first, then the likeliest alternatives."""
         if len(self) >= self._limit:
             raise _OutOfTokens
-        logits = yield
-        logits = logits[: self._vocabulary.size] if allowed is None else logits[list(allowed)]
+        self._sequence.allowed = allowed
+        logits = (yield)[: self._vocabulary.size]
         if banned is not None:
             logits = logits.index_fill(0, banned, -torch.inf)
         chosen = self._sample(logits)

@@ -1,4 +1,7 @@
-"""Int8 matrix products for x86 processors with VNNI, about twice as fast as bfloat16."""
+"""Int8 matrix products for x86 processors with VNNI, about twice as fast as bfloat16.
+
+`torch.ops.onednn` is not public, which is why the project puts an upper bound on torch.
+"""
 
 import torch
 from torch import nn
@@ -12,16 +15,7 @@ def int8_is_fast() -> bool:
     return torch.backends.mkldnn.is_available() and bool(features.get("avx512_vnni") or features.get("avx_vnni"))
 
 
-def quantise(model: nn.Module, dtype: torch.dtype) -> None:
-    """Replace the model's linear layers in place."""
-    rounder = _Rounder(dtype)
-    for parent in [module for module in model.modules() if not isinstance(module, nn.Linear)]:
-        for name, child in parent.named_children():
-            if type(child) is nn.Linear and child.in_features % _BLOCK == 0:
-                setattr(parent, name, Int8Linear(child, rounder))
-
-
-class _Rounder:
+class Rounder:
     """Rounds rows to bytes around 128, with one scale a row.
 
     Rows are first turned by a Hadamard matrix. Done to inputs and weights alike, that leaves their product
@@ -32,6 +26,7 @@ class _Rounder:
         rotation = torch.ones(1, 1)
         while len(rotation) < _BLOCK:
             rotation = torch.kron(rotation, torch.tensor([[1.0, 1.0], [1.0, -1.0]]))
+        self.dtype = dtype
         self._rotation = (rotation / _BLOCK**0.5).to(dtype)
         self._last: tuple[torch.Tensor, tuple[torch.Tensor, torch.Tensor]] | None = None
 
@@ -51,14 +46,20 @@ class _Rounder:
 class Int8Linear(nn.Module):
     """A linear layer with one scale for each token and each output channel."""
 
-    def __init__(self, linear: nn.Linear, rounder: _Rounder) -> None:
+    def __init__(self, linear: nn.Linear, rounder: Rounder) -> None:
         super().__init__()
         self.rounder = rounder
         self.bias = linear.bias
-        values, scales = zip(*map(rounder, linear.weight.detach().split(256)), strict=True)
+        values, scales = zip(
+            *(rounder(rows.to(rounder.dtype)) for rows in linear.weight.detach().split(256)), strict=True
+        )
         self.packed = torch.ops.onednn.qlinear_prepack(torch.cat(values).bitwise_xor_(128).view(torch.int8), None)
         self.scales = torch.cat(scales).flatten().float()
         self.zeros = torch.zeros(linear.out_features, dtype=torch.long)
+
+    @staticmethod
+    def suits(linear: nn.Linear) -> bool:
+        return bool(linear.in_features % _BLOCK == 0)
 
     def forward(self, inputs: torch.Tensor) -> torch.Tensor:
         # Inputs stay unsigned: with signed ones oneDNN falls back to a far slower reference kernel.

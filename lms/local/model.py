@@ -8,13 +8,14 @@ from concurrent.futures import Future
 
 import torch
 from dspy.lm15 import ContextLengthError, Message, Request, Response, Usage
-from transformers import AutoModelForCausalLM, AutoTokenizer
+from transformers import AutoTokenizer
 
 from .batcher import Batcher
 from .decoding import Reply
-from .int8 import int8_is_fast, quantise
+from .int8 import int8_is_fast
 from .runners import PackedRunner, PlainRunner, Sequence
 from .vocabulary import Vocabulary
+from .weights import load_weights
 
 _DEFAULT_REPLY_TOKENS = 1000
 
@@ -64,11 +65,9 @@ class LoadedModel:
             keep_freed_memory()
         tokenizer = AutoTokenizer.from_pretrained(name)
         dtype = getattr(torch, _float_type(device) if precision == "int8" else precision)
-        model = AutoModelForCausalLM.from_pretrained(name, dtype=dtype).to(device).eval()
+        model = load_weights(name, device, precision, dtype)
         self.vocabulary = Vocabulary(tokenizer, model.generation_config.eos_token_id)
         self._context = getattr(model.config.get_text_config(), "max_position_embeddings", tokenizer.model_max_length)
-        if precision == "int8":
-            quantise(model, dtype)
         self._batcher = Batcher(lambda: PackedRunner(model) if PackedRunner.suits(model) else PlainRunner(model))
 
     def start(self, request: Request) -> tuple[Future[None], Callable[[], Response]]:
@@ -78,7 +77,8 @@ class LoadedModel:
         if read >= self._context:
             raise ContextLengthError(f"the prompt has {read} tokens and the model's context holds {self._context}")
         limit = min(request.config.max_tokens or _DEFAULT_REPLY_TOKENS, self._context - read)
-        reply = Reply(tokens, request.config, limit, self.vocabulary)
+        sequence = Sequence(tokens)
+        reply = Reply(sequence, request.config, limit, self.vocabulary)
 
         def response() -> Response:
             return Response(
@@ -90,4 +90,4 @@ class LoadedModel:
                 logprobs=tuple(reply.logprobs) or None,
             )
 
-        return self._batcher.submit(Sequence(tokens), reply.steps()), response
+        return self._batcher.submit(sequence, reply.steps()), response

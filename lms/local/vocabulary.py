@@ -8,12 +8,21 @@ from typing import Any
 import torch
 from dspy.lm15 import InvalidRequestError, Request
 from tokenizers.decoders import ByteLevel
-from transformers.convert_slow_tokenizer import bytes_to_unicode
+from tokenizers.pre_tokenizers import ByteLevel as ByteLevelWords
+
+from .openings import Openings
 
 Tree = dict[int, "Tree"]
 
 # Some templates print today's date, which would change a saved classifier's answers from one day to the next.
 _TEMPLATE_DATE = date(2026, 1, 1)
+
+
+def _byte_level_alphabet() -> dict[str, int]:
+    """Printable bytes stand for themselves, and the others in turn for the characters from 256 on."""
+    printable = {char: ord(char) for char in ByteLevelWords.alphabet() if ord(char) < 256}
+    others = sorted(set(range(256)) - set(printable.values()))
+    return printable | {chr(256 + place): byte for place, byte in enumerate(others)}
 
 
 class Vocabulary:
@@ -30,7 +39,8 @@ class Vocabulary:
         markers = [token for token in tokenizer.get_added_vocab() if len(token.strip()) > 1]
         self._markers = re.compile("|".join(map(re.escape, markers)) or "(?!)")
         is_byte_level = isinstance(self._backend.decoder, ByteLevel)
-        self._bytes = {char: byte for byte, char in bytes_to_unicode().items()} if is_byte_level else {}
+        self._bytes = _byte_level_alphabet() if is_byte_level else {}
+        self._openings = Openings(self.encode)
         self.tree = lru_cache(maxsize=256)(self._tree)
         self.encoded = lru_cache(maxsize=50_000)(self.encode)
         """`encode` for the short texts of a schema, which come again and again."""
@@ -64,7 +74,7 @@ class Vocabulary:
         if not all(isinstance(text, str) for _, text in turns):
             raise InvalidRequestError("the embedded model reads text only")
         messages = [{"role": role, "content": self._defuse(str(text))} for role, text in turns]
-        return self.encode(
+        return self._openings.encode(
             self._tokenizer.apply_chat_template(
                 messages,
                 chat_template=self._template,

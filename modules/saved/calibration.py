@@ -51,7 +51,7 @@ class CalibrationSection(Section):
     weights: dict[str, FiniteFloat]
     labels: list[str]
     fits: dict[str, LabelFit]
-    thresholds: list[FiniteFloat] | None = None
+    thresholds: list[FiniteFloat] | None
     """One for each label, where a row may have several."""
     mix: Packed | None
     local: dict[str, LocalSection]

@@ -74,15 +74,15 @@ class _File(Section):
     chain_of_thought: bool
     constrain: bool
     probabilities: bool
-    multi_label: bool = False
-    renamed: dict[str, str] = Field(default_factory=dict)
+    multi_label: bool
+    renamed: dict[str, str]
     settings: dict[str, Any]
     precision: Annotated[float, Field(gt=0, le=1)] | None
     token_use: _TokenUse | None
     nearest: NearestSection | None
     calibration: CalibrationSection | None
     cascade: CascadeSection | None
-    memory: MemorySection | None = None
+    memory: MemorySection | None
 
 
 def state_of(contents: Contents) -> dict[str, Any]:

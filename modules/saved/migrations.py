@@ -28,8 +28,8 @@ class _OldCalibration(Section):
 def upgraded(state: dict[str, Any]) -> dict[str, Any]:
     if state["version"] == VERSION:
         return state
-    added: dict[str, Any] = {"version": VERSION, "same_models": [], "inputs": ["text"]}
-    added |= dict.fromkeys(["precision", "token_use", "nearest", "cascade"])
+    added: dict[str, Any] = {"version": VERSION, "same_models": [], "inputs": ["text"], "renamed": {}}
+    added |= {"multi_label": False, **dict.fromkeys(["precision", "token_use", "nearest", "cascade", "memory"])}
     if state.get("calibration") is None:
         return state | added
     try:

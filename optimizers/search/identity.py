@@ -17,15 +17,16 @@ from .setup import Setup
 
 _OF_A_CODEBOOK = (
     *("labels", "definitions", "rules", "catch_all"),
-    *("label_style", "framing", "chain_of_thought", "constrain", "probabilities", "multi_label"),
+    *("label_style", "framing", "chain_of_thought", "constrain", "probabilities"),
 )
 _OF_OUR_METHODS = (
     *("metric", "label_shares", "seed", "label_field", "depth", "guards", "max_chars", "breadth", "selector"),
-    *("critiques", "paraphrases", "parents_compete", "follow_paper"),
+    *("critiques", "paraphrases", "parents_compete"),
     *("patterns", "patience", "induce", "analyzer", "summarizer", "revisor"),
     *("summarize", "deepen", "branch", "rank_patterns"),
     *("precision", "max_prompt_tokens", "max_demos"),
 )
+_IF_TRUE = ("follow_paper",)
 _FREE_TO_CHANGE = {"budget", "num_threads", "run_dir", "progress", "prompt_model"}
 _PACKAGE = __name__.partition(".")[0]
 
@@ -51,7 +52,9 @@ def _listed_settings(method: Any) -> dict[str, Any]:
     for kind in type(method).__mro__:
         if kind.__module__.partition(".")[0] not in (_PACKAGE, "dspy", "builtins", "abc") and "__init__" in vars(kind):
             names += inspect.signature(vars(kind)["__init__"]).parameters
-    return settings_of({name: value for name, value in method.get_params().items() if name in names})
+    params = method.get_params()
+    names += [name for name in _IF_TRUE if params.get(name)]
+    return settings_of({name: value for name, value in params.items() if name in names})
 
 
 def settings_of(params: Mapping[str, Any]) -> dict[str, Any]:
