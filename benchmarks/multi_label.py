@@ -53,7 +53,8 @@ def ours(method, labels, train, test):
 def plain(method, labels, train, test):
     fields = {"text": dspy.InputField(), "labels": (list[Literal[tuple(labels)]], dspy.OutputField())}
     program = dspy.Predict(dspy.Signature(fields, INSTRUCTIONS), temperature=0, max_tokens=100)
-    with dspy.context(lm=models()[0]):
+    # The JSON adapter holds it to the labels. Under the default one, this model copies out the field's description.
+    with dspy.context(lm=models()[0], adapter=dspy.JSONAdapter()):
         if method == "BootstrapFewShot":
             rows = [dspy.Example(text=row.text, labels=row.label).with_inputs("text") for row in train]
             program = dspy.BootstrapFewShot(is_right, max_errors=len(rows)).compile(program, trainset=rows)

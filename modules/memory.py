@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, Self
 
 from dspy.lm15 import Usage
 
+from ..errors import RowError
 from ..lms.books import Books
 from ..lms.cost import Tally
 from ..lms.journal import digest
@@ -16,6 +17,7 @@ from ..tasks.schema import Row
 from ..tasks.targets import Target
 from .evidence.lines import from_line, to_line
 from .evidence.reading import Reading
+from .questions.codebook import Codebook
 from .questions.settings import answer_settings
 from .stages import Stages
 
@@ -26,6 +28,14 @@ _KEY_CHARS = 16
 
 def text_key(row: Row) -> str:
     return hashlib.sha256(fold(row.text).encode(errors="replace")).hexdigest()[:_KEY_CHARS]
+
+
+def known_key(codebook: Codebook, given: Mapping[str, Any]) -> str:
+    """The `text_key` of a row's inputs; "" if they cannot be read."""
+    try:
+        return text_key(codebook.inputs.read(given))
+    except RowError:
+        return ""
 
 
 def question_key(stages: Stages, given: Mapping[str, Any], ledger: Books | None = None) -> str:

@@ -22,7 +22,7 @@ from ..modules.evaluation import describe_failures, fair_rows
 from ..modules.frames import as_examples, is_pandas
 from ..modules.gold import LabelReader
 from ..modules.loop import answer_rows
-from ..modules.memory import text_key
+from ..modules.memory import known_key
 from ..modules.predictions import answer_of, failure_of
 from ..modules.programs import BlindRunner, on_ledger
 from ..modules.router import Router
@@ -182,9 +182,7 @@ def _examples(old: Any, new: Any, rows: Any) -> tuple[dict[int, dspy.Example], d
 def _was_learnt(row: dspy.Example, *programs: Classifier | Router) -> bool:
     try:
         classifiers = [program.route(row.get("group")) for program in programs]
-        return any(
-            each.memory and text_key(each.codebook.inputs.read(row)) in each.memory.labelled for each in classifiers
-        )
+        return any(each.memory and known_key(each.codebook, row) in each.memory.labelled for each in classifiers)
     except RowError:
         return False
 

@@ -10,7 +10,7 @@ import dspy
 
 from ..errors import DataError
 from ..modules.classifier import Classifier
-from ..modules.memory import text_key
+from ..modules.memory import known_key
 from ..modules.router import Router
 from ..tasks.holding_out import Copies, hold_out
 from ..tasks.sheets import is_fair
@@ -70,7 +70,7 @@ def usual_trial(task: Task, per_label: int, seed: int, program: dspy.Module) -> 
     fair = {input_key(row): row for row in task.examples if is_fair(row)}
     last = program.memory.trial if isinstance(program, Classifier) and program.memory else None
     if last and not last.folds:
-        again = [row for row in fair.values() if text_key(program.codebook.inputs.read(row)) in last.answers]
+        again = [row for row in fair.values() if known_key(program.codebook, row) in last.answers]
         if 2 * len(again) >= len(last.answers):
             return trial(task, per_label, 0, seed, again)
     if len(fair) >= _FEW_ROWS or "group" in task.examples[0]:

@@ -252,5 +252,5 @@ def test_a_module_is_distilled_on_what_it_passes_to_its_classifier(server, tmp_p
     assert compiled.sort.cascade is None and not [seen for seen in server.seen if "Fwd" in seen.text]
     cheap.save(tmp_path / "module.json")
     (loaded := Triage()).load(tmp_path / "module.json")
-    result = evaluate(loaded, wrapped(rows(20, start=300)))
+    result = evaluate(loaded, wrapped(rows(20, start=180)))
     assert result.weighted_f1 == 1 and result.cost.calls < 20 and cheap.report.distillation.chosen

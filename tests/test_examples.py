@@ -82,7 +82,11 @@ def test_the_tutorial(openai_on_loopback, cli, tmp_path, monkeypatch):
         else:
             code, output, errors = cli(*arguments)
             assert code == 0, errors
-    assert "Weighted F1" in output and load("v2.json").cascade and load("v2.json").memory.rows > 72
+    assert (
+        "Weighted F1" in output
+        and load("v2.json").cascade
+        and load("v2.json").memory.rows > load("v1.json").memory.rows
+    )
 
 
 def test_links_lead_somewhere():

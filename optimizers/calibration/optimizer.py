@@ -12,6 +12,7 @@ from ...lms.cost import Tally
 from ...lms.embedders import DEFAULT_MODEL, EmbedderLike, embedder_for
 from ...modules.classifier import Classifier
 from ...modules.decision.gate import check_precision
+from ...modules.memory import known_key
 from ...modules.programs import clone
 from ...tasks.sheets import is_correction
 from ...tasks.splits import input_key, spread_over_labels
@@ -78,9 +79,7 @@ class HeadOptimizer(Optimizer):
         given, model = setup.given.predictors()[place], setup.student.lms[place].model
         if not given.calibration or model not in (given.compiled_for, *given.same_models):
             return None
-        rows = len({input_key(row) for row in setup.student.rows if not is_correction(row)})
-        earlier = given.memory.rows if given.memory else 1
-        if 2 * rows >= earlier or self.precision not in (None, given.precision):
+        if self.precision not in (None, given.precision) or _are_enough(given, setup.student.rows):
             return None
         return (
             f"the classifier is as it was: these {len(setup.student.rows):,} rows alone would make a worse fit than "
@@ -90,3 +89,12 @@ class HeadOptimizer(Optimizer):
     def other_cost(self, setup: Setup) -> Tally:
         embedder, sizes = embedder_for(self.embedder), setup.sizes
         return embedder.bill(2 * sizes.row_bytes).times(sizes.rows + sizes.labels) if embedder else Tally()
+
+
+def _are_enough(classifier: Classifier, rows: Sequence[dspy.Example]) -> bool:
+    """Whether, corrections aside, they are as many as it learnt from, or hold half of those."""
+    kept, memory = [row for row in rows if not is_correction(row)], classifier.memory
+    if memory is None:
+        return bool(kept)
+    again = {known_key(classifier.codebook, row) for row in kept} & memory.labelled.keys()
+    return len(set(map(input_key, kept))) >= memory.rows or 2 * len(again) >= len(memory.labelled)

@@ -2,20 +2,18 @@
 
 import warnings
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
 import dspy
 
-from ...errors import RowError
 from ...lms.budget import Stopped
 from ...lms.ledger import Ledger
 from ...modules.classifier import Classifier
 from ...modules.evaluation import Evaluation, evaluate_on
 from ...modules.evidence.lines import to_line
 from ...modules.gold import LabelReader
-from ...modules.memory import Memory, Trial, text_key
+from ...modules.memory import Memory, Trial, known_key
 from ...modules.stages import CalibrationWarning
 from ...tasks.holding_out import Copies, deal_folds
 from .report import Report, RowBill
@@ -81,16 +79,10 @@ def tested(student: dspy.Module, compiled: dspy.Module, rows: Rows | Folds, ledg
     return replace(report, stop_reason="worse", rejected=compiled, warnings=[*report.warnings, warning])
 
 
-def _key(classifier: Classifier, row: dspy.Example) -> str:
-    with suppress(RowError):
-        return text_key(classifier.codebook.inputs.read(row))
-    return ""
-
-
 def _remember(classifier: Classifier, evaluation: Evaluation, report: Report) -> None:
     labels = classifier.codebook.labels
     pairs = zip(evaluation.rows, evaluation.predicted, strict=True)
-    answers = {_key(classifier, row): to_line(labels, answer, None) for row, answer in pairs}
+    answers = {known_key(classifier.codebook, row): to_line(labels, answer, None) for row, answer in pairs}
     bill = report.bill or (None, None)
     trial = Trial(classifier.compiled_for or "", classifier.stamp, report.folds, dict(sorted(answers.items())), *bill)
     classifier.memory = replace(classifier.memory or Memory(labels), trial=trial)
@@ -103,12 +95,12 @@ def _as_remembered(student: dspy.Module, rows: Rows, report: Report) -> Report |
     if memory is None or (trial := memory.trial) is None or trial.stamp != student.stamp:
         return None
     has_moved = report.model not in (trial.model, *student.same_models)
-    known = [row for row in rows if _key(student, row) in trial.answers]
+    known = [row for row in rows if known_key(student.codebook, row) in trial.answers]
     if len(known) < (len(rows) / 2 if has_moved or trial.folds else len(rows)):
         return None
     before = Evaluation(
         gold=LabelReader(student, known).gold,
-        predicted=[memory.target(trial.answers[_key(student, row)]) for row in known],
+        predicted=[memory.target(trial.answers[known_key(student.codebook, row)]) for row in known],
         rows=known,
         predictions=[dspy.Prediction() for _ in known],
     )

@@ -10,7 +10,7 @@ from ...lms.tracked import endpoint_behind
 from ...modules.classifier import Classifier
 from ...modules.evidence.lines import to_line
 from ...modules.evidence.reading import Reading
-from ...modules.memory import MOST_LABELLED, Memory, answer_line, question_key, text_key
+from ...modules.memory import MOST_LABELLED, Memory, answer_line, known_key, question_key
 from ...modules.stages import Stages
 from .candidate import Answer, Candidate, PredictorState
 from .scoreboard import Pair, Scoreboard
@@ -60,17 +60,14 @@ class Recall:
 
     def memory(self, board: Scoreboard, candidates: Iterable[Candidate]) -> Memory:
         """For the next compile: the rows, and the model's own answers under these candidates."""
-        book, answers, labelled = self._student.program.codebook, {}, {}
+        book, answers = self._student.program.codebook, {}
         for candidate in candidates:
             for row, answer in board.answers[candidate].items():
                 if answer.label is not None:
                     reading = Reading("", answer.label, answer.prediction.confidence, answer.prediction.probabilities)
                     answers[self._key(candidate, row)] = answer_line(book.labels, reading, answer.bill)
-        for example, target in zip(self._student.rows, board.gold, strict=True):
-            try:
-                labelled[text_key(book.inputs.read(example))] = target
-            except RowError:
-                continue
+        labelled = {known_key(book, row): target for row, target in zip(self._student.rows, board.gold, strict=True)}
+        labelled.pop("", None)
         lines = {key: to_line(book.labels, labelled[key], None) for key in sorted(labelled)[:MOST_LABELLED]}
         return Memory(book.labels, len(labelled), lines, dict(sorted(answers.items())))
 
