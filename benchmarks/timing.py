@@ -9,11 +9,13 @@ import logging
 import multiprocessing
 import os
 import random
+import re
 import subprocess
 import sys
 import tempfile
 import time
 import warnings
+from functools import partial
 from pathlib import Path
 from typing import Literal
 
@@ -25,7 +27,7 @@ import dspy
 from server import Reply, Server
 from world import always
 
-from labelwright import Budget, Classifier, Task
+from labelwright import Budget, Classifier, Task, audit, diff, load, suggest
 from labelwright.lms.embedders import DEFAULT_MODEL
 from labelwright.optimizers import APEOPRO, Calibrate, CodebookSearch, Distill
 from labelwright.studies import html_report
@@ -39,6 +41,10 @@ def script(seen):
     """Right on about 6 rows in 10, and on other rows under each prompt."""
     if "Your output fields" in seen.text:
         return always("kind 0" if "`label`" in seen.text[:150] else f"Sort it, way {random.random()}.")(seen)
+    if body := re.findall(r'^body: "(.*?):', seen.text, re.MULTILINE):
+        kinds = body[-1].split(" and ") if hash(seen.text) % 10 < 8 else ["kind 0"]
+        answer = {"labels": kinds} if '"labels"' in seen.text else {"label": kinds[0]}
+        return Reply(json.dumps(answer), chances={"kind 0": 0.1, **dict.fromkeys(kinds, 0.4)})
     if seen.row is None:
         return f"Sort it, way {random.random()}."
     label = seen.row.partition(":")[0] if hash(seen.text) % 10 < 6 else "kind 0"
@@ -241,6 +247,71 @@ def command_line():
     return table
 
 
+def write_tickets(path, rows):
+    """Two text columns of varied words, and up to two labels a row."""
+    rng, words = (
+        random.Random(rows),
+        [f"{a}{b}{c}" for a in "bdgklmprst" for b in "aeiou" for c in ("n", "rk", "st", "p")],
+    )
+    with open(path, "w", newline="") as file:
+        table = csv.writer(file)
+        table.writerow(["subject", "body", "label", "tags"])
+        for number in range(rows):
+            kinds = [f"kind {number % 6}", *[f"kind {rng.randrange(6)}"] * (number % 2)]
+            table.writerow(
+                [kinds[0], f"{' and '.join(kinds)}: {' '.join(rng.sample(words, 12))}", kinds[0], ";".join(kinds)]
+            )
+    return path
+
+
+TEXTS = ["--text", "subject", "--text", "body"]
+
+
+def life_steps(rows):
+    """Each as a function, and as a command's arguments."""
+    import pandas as pd
+
+    file, test = write_tickets("rows.csv", rows), write_tickets("test.csv", rows + 1)
+    frame, names, one = pd.read_csv(file), [f"kind {number}" for number in range(6)], ["one.json"]
+    plain, tagger = (Classifier(names, inputs=["subject", "body"], multi_label=each) for each in (False, True))
+    compile_ = CodebookSearch().compile
+    return {
+        "compile, two columns": (lambda: compile_(plain, trainset=frame), ["compile", file, *TEXTS, "-o", *one]),
+        "compile, several labels": (
+            lambda: compile_(tagger, trainset=frame.assign(label=frame.tags)),
+            ["compile", file, *TEXTS, "--label", "tags", "--multi-label", "-o", "several.json"],
+        ),
+        "compile --from": (
+            lambda: compile_(load(*one), trainset=frame),
+            ["compile", file, "--from", *one, "-o", "two.json"],
+        ),
+        "predict, several labels": (
+            lambda: load("several.json").predict_many(pd.read_csv(test)).to_frame(),
+            ["predict", "several.json", test, "--review", "check.xlsx"],
+        ),
+        "diff": (lambda: diff(load(*one), load("two.json"), pd.read_csv(test)), ["diff", *one, "two.json", test]),
+        "audit": (lambda: audit(load(*one), frame), ["audit", *one, file]),
+    }
+
+
+def life_cycle():
+    """Seconds for each later feature, in Python and as a command, at a usual size and ten times that."""
+    import pandas as pd
+
+    server, table = Remote(), {}
+    dspy.configure(lm=server.lm)
+    for rows in (400, 4000):
+        for name, (job, arguments) in life_steps(rows).items():
+            flags = [] if name == "audit" else server.flags
+            table[f"{name} {rows}"] = {"python": seconds(job), "command": command(*arguments, *flags)}
+    for rows in (10_000, 1_000_000):
+        file = write_tickets("rows.csv", rows)
+        job = partial(suggest, load("one.json"), pd.read_csv(file))
+        table[f"suggest {rows}"] = {"python": seconds(job), "command": command("suggest", "one.json", file)}
+    table["cross-validated compile 60"] = command("compile", write_tickets("rows.csv", 60), *TEXTS, *server.flags)
+    return table
+
+
 def long_runs():
     """Peak megabytes over 100,000 single calls, and over a file of a million rows that repeat 20,000 texts."""
     server, table = Remote(), {}
@@ -256,7 +327,7 @@ def long_runs():
 
 
 PARTS = [reading, compile_overhead, compile_with_latency, calibrate_resume_report, bulk, local_answers]
-PARTS += [command_line, long_runs]
+PARTS += [command_line, life_cycle, long_runs]
 
 if __name__ == "__main__":
     logging.disable(logging.WARNING)

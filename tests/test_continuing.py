@@ -85,8 +85,8 @@ def test_thirty_hard_corrections_do_not_displace_the_fit(mark, server, program, 
     assert alone.dump_state() == first.dump_state() and alone.report.stop_reason == "refused"
 
 
-def test_from_on_the_command_line_holds_out_the_same_rows_and_moves_to_another_model(server, cli, tours):
-    server.script = scorer(noise=1)
+def test_from_on_the_command_line_holds_out_the_same_rows_and_moves_to_another_model(serve, cli, tours):
+    server = serve(scorer(noise=1))
     write("a.csv", opaque_rows(35))
     write("b.csv", opaque_rows(3, start=50))
     output = cli("compile", "a.csv", "--embedder", "none", *model_flags(server))[1]
