@@ -9,6 +9,7 @@ from typing import Any, ClassVar
 import dspy
 
 from ..errors import check_count
+from ..tasks.labels import fold
 from ..tasks.schema import quote
 from ..tasks.splits import stratified_order
 from ..tasks.targets import members, shown
@@ -23,6 +24,7 @@ from .search.setup import Setup
 _SAMPLE = 5
 _LOOKED_AT, _COVERED, _CONTRASTED, _SHOWN_CHARS = 20, 8, 6, 300
 _MEANINGFUL_VALIDATION = 30
+_TOLERATED_LOSS = 0.1
 _IMPORTANCE = re.compile(
     r"[(\[*]*\s*(?:importance|score)(?: score)?[*\s]*[:=]?[*\s]*(\d+(?:\.\d+)?)(?:\s*/\s*10)?[)\]*]*", re.IGNORECASE
 )
@@ -105,7 +107,7 @@ class AMPO(Rewriter):
         self,
         *,
         patterns: int = 1,
-        patience: int = 3,
+        patience: int = 5,
         induce: bool | None = None,
         analyzer: dspy.Module | None = None,
         summarizer: dspy.Module | None = None,
@@ -139,6 +141,7 @@ class AMPO(Rewriter):
 
     def search(self, run: Run) -> None:
         current, stalled, tries = self._first(run), 0, Counter[str]()
+        best = current
         for _ in run.rounds(self.depth):
             label, failures = (None, run.mistakes(current, _SAMPLE)) if self.revisor else _alike(run, current, tries)
             if not failures:
@@ -151,9 +154,9 @@ class AMPO(Rewriter):
                 texts = self._edited(run, current, patterns, label, failures)
             revisions = run.children([current] * len(texts), texts, "revision")
             run.board.play(revisions)
-            winner = run.board.ranked([current, *revisions])[0]
-            stalled = stalled + bool(revisions) if winner is current else 0
-            current = winner
+            winner = run.board.ranked([best, *revisions])[0]
+            stalled = stalled + bool(revisions) if winner is best else 0
+            best, current = winner, winner if self.revisor else _to_grow(run, winner, current, revisions)
             if stalled >= self.patience:
                 run.stop("no_improvement")
                 return
@@ -198,10 +201,14 @@ class AMPO(Rewriter):
         inputs = {"instruction": tree.trunk, "labels": run.labels, **_cases(run, current, label, failures)}
         inputs["rule_that_misses_some"] = "" if place is None else tree.branches[place]
         requests = [inputs | {"pattern_of_failure": pattern} for pattern in patterns]
-        rules = filter(None, map(branch_in, run.ask(dspy.Predict(Edit), requests, 0.0, not_echoing=Edit.instructions)))
-        if place is None and not self.branch:
-            return [str(tree.with_detail(rule)) for rule in rules]
-        return [str(tree.with_branch(rule, place)) for rule in rules]
+        replies = run.ask(dspy.Predict(Edit), requests, 0.0, not_echoing=Edit.instructions)
+        rules = [rule for reply in replies if fold(rule := branch_in(reply, label)) not in fold(run.text(current))]
+        trees = [
+            tree.with_branch(rule, place) if self.branch or place is not None else tree.with_detail(rule)
+            for rule in rules
+        ]
+        reader = run.setup.student.reader
+        return [each.written(reader.labels if label and not reader.is_multi_label else ()) for each in trees]
 
     def _rewritten(self, run: Run, current: Candidate, patterns: list[str], revisor: dspy.Module) -> list[str]:
         inputs = {"instruction": run.text(current), "labels": run.labels, "length": run.length_limit}
@@ -230,6 +237,12 @@ class AMPO(Rewriter):
         return Work(2 * share, calls, 0, 300, 40), Work(passes, 1 + self.depth * calls, longest / 2, asked, longest / 3)
 
 
+def _to_grow(run: Run, best: Candidate, current: Candidate, revisions: list[Candidate]) -> Candidate:
+    """A branch often pays only once its neighbours have theirs, so it stays unless it does clear harm."""
+    least = (run.board.score(best) or 0) - _TOLERATED_LOSS
+    return next((each for each in run.board.ranked(revisions) if (run.board.score(each) or 0) >= least), current)
+
+
 def _alike(run: Run, current: Candidate, tries: Counter[str]) -> tuple[str | None, list[int]]:
     """The label that is missed most and has been tried least, and failures that a branch for it could mend.
 
@@ -242,7 +255,7 @@ def _alike(run: Run, current: Candidate, tries: Counter[str]) -> tuple[str | Non
                 by_label[label].append(row)
     if not by_label:
         return None, failures[:_SAMPLE]
-    label = max(by_label, key=lambda label: len(by_label[label]) / (1 + 2 * tries[label]))
+    label = max(by_label, key=lambda label: len(by_label[label]) / (1 + 4 * tries[label]))
     tries[label] += 1
     return label, by_label[label][:_SAMPLE]
 

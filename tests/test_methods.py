@@ -120,6 +120,7 @@ def test_ampo_adds_a_branch_for_a_label_and_then_deepens_it(server, program):
         Branched(SEED, ('If guests climb, then climb means "hike".',)),
         Branched(SEED, ('If guests climb or taste, taste means "hike".',)),
     ]
+    assert table.instructions[1].endswith("\n- Otherwise choose among boat, food, museum.")
     first, second = (seen.text for seen in asked(server, "with the rule"))
     assert 'then choose "hike"' in first and "misses some" not in first and "misses some:\nIf guests climb," in second
     assert "sail" not in first.partition("Other inputs")[0] and "sail" in first
@@ -132,7 +133,7 @@ def test_ampo_without_new_branches_adds_to_the_trunk(server, program):
 
 @pytest.mark.parametrize("reply", ["New branch:\n- **If c**, then d.\nThis helps.", "1. If c,  then d."])
 def test_a_branch_is_read_as_models_write_it(reply):
-    assert branch_in(reply) == "If c, then d."
+    assert branch_in(reply, None) == "If c, then d." and branch_in(reply, "e") == 'If c, then choose "e".'
 
 
 def test_ampo_revises_for_the_most_important_pattern_and_stops_when_validation_stalls(server, program):
