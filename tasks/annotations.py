@@ -3,6 +3,7 @@
 import ast
 import re
 from collections.abc import Collection, Iterable, Mapping, Sequence
+from contextlib import suppress
 from enum import Enum
 from typing import Any
 
@@ -13,8 +14,8 @@ from .targets import NO_LABELS
 _CHOSEN_FROM = 0.5
 _LONGEST_LIST = 20_000
 _LIST_SEPARATOR, _SURE_SEPARATOR = re.compile(r"[,;|]"), re.compile(r"[;|\r\n]")
-_ON = {"1", "1.0", "true", "yes", "y", "x", "\u2713"}
-_OFF = {"", "0", "0.0", "false", "no", "n", "-"}
+_ON = {"1", "true", "yes", "y", "x", "\u2713"}
+_OFF = {"", "0", "false", "no", "n", "-"}
 
 
 def with_wanted(record: dict[str, Any], wanted: Sequence[str]) -> dict[str, Any]:
@@ -94,13 +95,19 @@ def _parts(text: str, separator: re.Pattern[str], known: Collection[str]) -> lis
 
 def ticked(cells: Mapping[str, Any], columns: Sequence[str]) -> list[str]:
     """The names of the one-hot columns that are set."""
-    marks = {column: fold(as_text(cells.get(column))) for column in columns}
+    marks = {column: _mark(cells.get(column)) for column in columns}
     for column, mark in marks.items():
         if mark not in _ON and mark not in _OFF:
             raise DataError(
                 f"the label column {column!r} must hold 1 or 0, yes or no, or x or nothing; got {mark[:60]!r}"
             )
     return [tidy_label(column) for column, mark in marks.items() if mark in _ON]
+
+
+def _mark(cell: Any) -> str:
+    with suppress(ValueError):
+        return f"{float(as_text(cell)):g}"
+    return fold(as_text(cell))
 
 
 def _is_list(value: Any) -> bool:

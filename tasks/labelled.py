@@ -64,7 +64,10 @@ class Layout:
             if group:
                 inputs["group"] = tidy_label(cells.get(group))
             needed = {"text": columns.has_text(cells), "options": inputs.get("options", True)}
-            needed |= {"group": inputs.get("group", True), "label": self.multi_label or label}
+            needed |= {
+                "group": inputs.get("group", True),
+                "label": label or (self.multi_label and not _is_fence(inputs)),
+            }
             if missing := [what for what, value in needed.items() if not value]:
                 left_out[f"having no {missing[0]}"].append(number)
                 continue
@@ -75,15 +78,26 @@ class Layout:
             return [], [f"no {RIGHT_LABEL!r} is filled in"]
         if not examples:
             raise DataError(f"{source} has no row with both a text and a label")
+        problems = [f"left out for {why}: row {short_list(numbers)}" for why, numbers in left_out.items()]
         if self.multi_label:
+            blank = [row._row for row in examples if row.label in ("", [])]
+            if 2 * len(blank) > len(examples):
+                problems.append(
+                    f"most rows have no label; remove any that are not labelled yet: row {short_list(blank)}"
+                )
             for example, own in zip(examples, label_lists([row.label for row in examples], self.known), strict=True):
                 example.label = own
-        return examples, [f"left out for {why}: row {short_list(numbers)}" for why, numbers in left_out.items()]
+        return examples, problems
 
 
 def _repeats_header(cells: dict[str, Any], names: list[str]) -> bool:
     """Files that were joined end to end keep their headers, and their byte-order marks."""
     return all(fold(as_text(cells.get(name)).strip('\ufeff"')) == fold(name) for name in names)
+
+
+def _is_fence(inputs: dict[str, Any]) -> bool:
+    """A chat's code fence, pasted along with the table."""
+    return "".join(map(str, inputs.values())) in ("```", "```csv", "```tsv")
 
 
 def _unguarded(cell: Any) -> Any:

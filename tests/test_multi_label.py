@@ -8,8 +8,10 @@ import random
 
 import dspy
 import numpy as np
+import openai
 import pandas as pd
 import pytest
+from batch_server import batch_server, finish
 from conftest import ROOT, model_flags
 from hypothesis import given
 from hypothesis import strategies as st
@@ -23,6 +25,7 @@ from labelwright.errors import DataError, SavedFileError
 from labelwright.fitting.head import MODEL, Evidence
 from labelwright.fitting.sets import set_confidence, train_set_head
 from labelwright.fitting.thresholds import review_threshold
+from labelwright.integrations import openai_batch
 from labelwright.integrations.sklearn import PromptClassifier
 from labelwright.modules.evidence.answers import AnswerReader
 from labelwright.optimizers import Calibrate, CodebookSearch, Distill
@@ -92,8 +95,15 @@ def test_a_comma_inside_a_label_stays():
     assert known.examples[0].label == ["Food, drink"]
 
 
+def test_a_file_that_seems_only_partly_labelled_says_so(tmp_path):
+    (tmp_path / "rows.csv").write_text("text,label\nv,a;b\nw,\nx,\n```\n")
+    with pytest.warns(UserWarning) as said:
+        assert len(Task.from_file(tmp_path / "rows.csv", multi_label=True).examples) == 3
+    assert "not labelled yet: row 3, 4" in str(said[-1].message)
+
+
 def test_one_hot_columns():
-    frame = pd.DataFrame({"text": list("xyz"), "a": [1, 0, 1], "b": ["x", "", None], "c": [False] * 3})
+    frame = pd.DataFrame({"text": list("xyz"), "a": ["1e+00", 0.0, 1], "b": ["x", "", None], "c": [False] * 3})
     task = Task.from_frame(frame, label=["a", "b", "c"], multi_label=True)
     assert task.labels == ["a", "b", "c"] and [row.label for row in task.examples] == [["a", "b"], [], ["a"]]
     with pytest.raises(DataError, match="row 2: the label column 'a' must hold 1 or 0"):
@@ -188,7 +198,7 @@ def test_scikit_learn(as_matrix, program):
     assert fitted.predict_proba(texts).shape == (24, 4) and list(fitted.classes_) == LABELS
 
 
-def test_distilling(program, server, tmp_path):
+def test_distilling(program, serve, tmp_path):
     rng = random.Random(0)
 
     def texts(count):
@@ -205,6 +215,11 @@ def test_distilling(program, server, tmp_path):
         ours, theirs = cheap.predict_many(rows), teacher.predict_many(rows)
         assert np.mean([a.labels == b.labels for a, b in zip(ours, theirs, strict=True)]) >= 0.95
         assert ours.cost.calls < len(rows) / 4 and all(each.probabilities for each in ours)
+    batches, rows = batch_server(serve, knowing), [*fresh[:20], *seen[:20], "Something else: we sail"]
+    how = {"client": openai.OpenAI(base_url=batches.url, api_key="k"), "lm": batches.lm()}
+    openai_batch.submit(cheap, rows, tmp_path / "job", **how)
+    finish(batches, batches.batches[0])
+    assert openai_batch.collect(tmp_path / "job", **how) == cheap.predict_many(rows)
 
 
 def simulated(rng, rows, shares, recall=0.8):
