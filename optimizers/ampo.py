@@ -2,18 +2,16 @@
 
 import random
 import re
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Sequence
 from typing import Any, ClassVar
 
 import dspy
 
 from ..errors import check_count
-from ..tasks.labels import fold
-from ..tasks.schema import quote
 from ..tasks.splits import stratified_order
-from ..tasks.targets import members, shown
-from .branches import Branched, branch_in
+from ..tasks.targets import shown
+from .branching import alike, edited, to_grow
 from .search.candidate import Candidate
 from .search.estimate import Work
 from .search.optimizer import Rows
@@ -22,9 +20,7 @@ from .search.run import Run
 from .search.setup import Setup
 
 _SAMPLE = 5
-_LOOKED_AT, _COVERED, _CONTRASTED, _SHOWN_CHARS = 20, 8, 6, 300
 _MEANINGFUL_VALIDATION = 30
-_TOLERATED_LOSS = 0.1
 _IMPORTANCE = re.compile(
     r"[(\[*]*\s*(?:importance|score)(?: score)?[*\s]*[:=]?[*\s]*(\d+(?:\.\d+)?)(?:\s*/\s*10)?[)\]*]*", re.IGNORECASE
 )
@@ -57,20 +53,6 @@ class Summarize(dspy.Signature):
     causes: str = dspy.InputField()
     patterns_wanted: str = dspy.InputField()
     patterns: str = dspy.OutputField(desc="the patterns")
-
-
-class Edit(dspy.Signature):
-    """Write one general rule of at most 25 words that covers all the inputs to cover, and none of the others.
-    Mention no particular topic. Give it the form of the rule above."""
-
-    instruction: str = dspy.InputField()
-    labels: str = dspy.InputField()
-    pattern_of_failure: str = dspy.InputField()
-    rule_that_misses_some: str = dspy.InputField()
-    inputs_to_cover: str = dspy.InputField()
-    other_inputs: str = dspy.InputField()
-    form_of_the_rule: str = dspy.InputField()
-    rule: str = dspy.OutputField(desc="the rule")
 
 
 class Revise(dspy.Signature):
@@ -143,7 +125,9 @@ class AMPO(Rewriter):
         current, stalled, tries = self._first(run), 0, Counter[str]()
         best = current
         for _ in run.rounds(self.depth):
-            label, failures = (None, run.mistakes(current, _SAMPLE)) if self.revisor else _alike(run, current, tries)
+            label, failures = (
+                (None, run.mistakes(current, _SAMPLE)) if self.revisor else alike(run, current, tries, _SAMPLE)
+            )
             if not failures:
                 run.stop("no_errors")
                 return
@@ -151,12 +135,12 @@ class AMPO(Rewriter):
             if self.revisor:
                 texts = self._rewritten(run, current, patterns, self.revisor)
             else:
-                texts = self._edited(run, current, patterns, label, failures)
+                texts = edited(run, current, patterns, label, failures, may_add=self.branch, may_deepen=self.deepen)
             revisions = run.children([current] * len(texts), texts, "revision")
             run.board.play(revisions)
             winner = run.board.ranked([best, *revisions])[0]
             stalled = stalled + bool(revisions) if winner is best else 0
-            best, current = winner, winner if self.revisor else _to_grow(run, winner, current, revisions)
+            best, current = winner, winner if self.revisor else to_grow(run, winner, current, revisions)
             if stalled >= self.patience:
                 run.stop("no_improvement")
                 return
@@ -192,24 +176,6 @@ class AMPO(Rewriter):
             run.rng.shuffle(rated)
         return [pattern for pattern, _ in rated[: self.patterns]]
 
-    def _edited(
-        self, run: Run, current: Candidate, patterns: list[str], label: str | None, failures: list[int]
-    ) -> list[str]:
-        """A small model can write one sentence. Asked for a whole instruction, it writes its directions into it."""
-        tree = Branched.read(run.text(current))
-        place = tree.place_of(label) if label and self.deepen else None
-        inputs = {"instruction": tree.trunk, "labels": run.labels, **_cases(run, current, label, failures)}
-        inputs["rule_that_misses_some"] = "" if place is None else tree.branches[place]
-        requests = [inputs | {"pattern_of_failure": pattern} for pattern in patterns]
-        replies = run.ask(dspy.Predict(Edit), requests, 0.0, not_echoing=Edit.instructions)
-        rules = [rule for reply in replies if fold(rule := branch_in(reply, label)) not in fold(run.text(current))]
-        trees = [
-            tree.with_branch(rule, place) if self.branch or place is not None else tree.with_detail(rule)
-            for rule in rules
-        ]
-        reader = run.setup.student.reader
-        return [each.written(reader.labels if label and not reader.is_multi_label else ()) for each in trees]
-
     def _rewritten(self, run: Run, current: Candidate, patterns: list[str], revisor: dspy.Module) -> list[str]:
         inputs = {"instruction": run.text(current), "labels": run.labels, "length": run.length_limit}
         requests = [inputs | {"pattern_of_failure": each, "ways_to_change_it": self._steps()} for each in patterns]
@@ -235,43 +201,6 @@ class AMPO(Rewriter):
         passes = (2 + self.depth * self.patterns) * share + self.depth * (1 - share)
         asked = 700 + _SAMPLE * (min(sizes.row_bytes, 700) + 100) + (sizes.label_bytes + longest) / 2
         return Work(2 * share, calls, 0, 300, 40), Work(passes, 1 + self.depth * calls, longest / 2, asked, longest / 3)
-
-
-def _to_grow(run: Run, best: Candidate, current: Candidate, revisions: list[Candidate]) -> Candidate:
-    """A branch often pays only once its neighbours have theirs, so it stays unless it does clear harm."""
-    least = (run.board.score(best) or 0) - _TOLERATED_LOSS
-    return next((each for each in run.board.ranked(revisions) if (run.board.score(each) or 0) >= least), current)
-
-
-def _alike(run: Run, current: Candidate, tries: Counter[str]) -> tuple[str | None, list[int]]:
-    """The label that is missed most and has been tried least, and failures that a branch for it could mend.
-
-    There is no such label where rows have options, since a letter means something else in every row.
-    """
-    failures, by_label = run.mistakes(current, _LOOKED_AT), defaultdict(list)
-    for row in failures:
-        if run.setup.student.rows[row].get("options") is None:
-            for label in sorted({*members(run.board.gold[row])} - {*members(run.board.answers[current][row].label)}):
-                by_label[label].append(row)
-    if not by_label:
-        return None, failures[:_SAMPLE]
-    label = max(by_label, key=lambda label: len(by_label[label]) / (1 + 4 * tries[label]))
-    tries[label] += 1
-    return label, by_label[label][:_SAMPLE]
-
-
-def _cases(run: Run, current: Candidate, label: str | None, failures: list[int]) -> dict[str, str]:
-    """Shown the failures alone, a small model writes a branch that fits only the first."""
-    if label is None:
-        return {"inputs_to_cover": run.describe(current, failures), "form_of_the_rule": "If the input ..., then ..."}
-    rows = [row for row in run.rng.sample(run.setup.train, len(run.setup.train)) if row not in failures]
-    own = failures + [row for row in rows if label in members(run.board.gold[row])]
-    others = [row for row in rows if label not in members(run.board.gold[row])]
-    return {
-        "inputs_to_cover": "\n".join(f"- {run.setup.student.show(row, _SHOWN_CHARS)}" for row in own[:_COVERED]),
-        "other_inputs": "\n".join(f"- {run.setup.student.show(row, _SHOWN_CHARS)}" for row in others[:_CONTRASTED]),
-        "form_of_the_rule": f"If the input ..., then choose {quote(label)}.",
-    }
 
 
 def read_patterns(reply: str) -> list[tuple[str, float]]:

@@ -9,7 +9,7 @@ import pytest
 from conftest import model_flags
 from world import LABELS, rows
 
-from labelwright import Task, load
+from labelwright import Task, evaluate, load
 from labelwright.errors import DataError
 from labelwright.optimizers import APE, Calibrate, CodebookSearch
 from labelwright.optimizers.search.optimizer import CompileWarning
@@ -79,3 +79,11 @@ def test_a_test_file_takes_its_near_copies_out_of_training(cli, server, tours):
         with open(name, "w", newline="") as file:
             csv.writer(file).writerows([("text", "label"), *((row.text, row.label) for row in part)])
     assert "32 training rows, 8 held out" in cli("compile", "train.csv", "--test", "test.csv", *model_flags(server))[2]
+
+
+def test_a_fit_that_has_seen_the_rows_does_not_make_an_honest_figure_look_worse(server, program):
+    server.script = lambda seen: "boat"
+    fitted = Calibrate(embedder=None).compile(program, trainset=copied(6))
+    report = Calibrate(embedder=None).compile(fitted, trainset=copied(6), folds=4).report
+    assert evaluate(fitted, copied(6)).weighted_f1 > 0.7 > report.held_out_before.weighted_f1
+    assert report.stop_reason == "done"

@@ -65,7 +65,7 @@ class Material:
         from scipy.stats import binom
 
         run, memory = self._run, self.classifier.memory
-        if memory is None or memory.rows > len(memory.labelled) or self.classifier.precision:
+        if not (memory and memory.answers) or memory.rows > len(memory.labelled) or self.classifier.precision:
             return set()
         new = {row for row, each in self.rows.items() if text_key(each) not in memory.labelled}
         rightness: dict[bool, list[bool]] = {True: [], False: []}

@@ -14,6 +14,7 @@ from ...modules.evaluation import Evaluation, evaluate_on
 from ...modules.evidence.lines import to_line
 from ...modules.gold import LabelReader
 from ...modules.memory import Memory, Trial, known_key
+from ...modules.programs import clone
 from ...modules.stages import CalibrationWarning
 from ...tasks.holding_out import Copies, deal_folds
 from .report import Report, RowBill
@@ -61,7 +62,7 @@ def tested(student: dspy.Module, compiled: dspy.Module, rows: Rows | Folds, ledg
             after = evaluate_on(ledger, compiled, rows, **options)
         report = replace(report, held_out_after=after)
         report = _as_remembered(student, rows, report) or replace(
-            report, held_out_before=evaluate_on(ledger, student, rows, **options)
+            report, held_out_before=evaluate_on(ledger, _fair_rival(student, rows, report), rows, **options)
         )
     except Stopped as stop:
         warning = f"the held-out rows were not all scored: {stop}"
@@ -77,6 +78,27 @@ def tested(student: dspy.Module, compiled: dspy.Module, rows: Rows | Folds, ledg
         return replace(report, warnings=[*report.warnings, f"from {report.model_before} to {report.model}, {change}"])
     warning = f"{change}. The result is rejected, and the student stands."
     return replace(report, stop_reason="worse", rejected=compiled, warnings=[*report.warnings, warning])
+
+
+def unfitted(program: dspy.Module) -> dspy.Module:
+    """A copy with its prompts alone."""
+    copy = clone(program)
+    for each in copy.predictors():
+        if isinstance(each, Classifier):
+            each.calibration = each.cascade = None
+    return copy
+
+
+def _fair_rival(student: dspy.Module, rows: Rows, report: Report) -> dspy.Module:
+    """A fit that may have seen the rows would beat any honest result, so the student then goes without."""
+    learnt = student.memory.labelled if isinstance(student, Classifier) and student.memory else {}
+    if not report.folds and not (learnt and any(known_key(student.codebook, row) in learnt for row in rows)):
+        return student
+    rival = unfitted(student)
+    for each in rival.predictors():
+        if isinstance(each, Classifier):
+            each.precision = None
+    return rival
 
 
 def _remember(classifier: Classifier, evaluation: Evaluation, report: Report) -> None:

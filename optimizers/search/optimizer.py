@@ -21,7 +21,6 @@ from ...lms.ledger import Ledger
 from ...lms.progress import progress_bar
 from ...lms.threads import DEFAULT_THREADS
 from ...lms.tracked import require_lm
-from ...modules.classifier import Classifier
 from ...modules.evaluation import fair_rows
 from ...modules.frames import as_examples
 from ...modules.gold import LabelReader
@@ -35,12 +34,12 @@ from .candidate import Candidate
 from .estimate import HIGH, LOW, TYPICAL, Estimate, Sizes, Work
 from .groups import rows_by_group, shares_for
 from .guards import default_length_limit
-from .held_out import Folds, tested
+from .held_out import Folds, tested, unfitted
 from .identity import facts
 from .metric import Metric, MetricLike, check_metric
-from .production import token_use
 from .record import Record
 from .reporting import report_of, report_of_groups
+from .result import result_of
 from .run import Run
 from .scoring import Scoring
 from .setup import Setup
@@ -185,7 +184,7 @@ class Optimizer(Teleprompter, ABC):
         rows = numbered(self._examples(student, trainset))
 
         def compile_on(rest: Rows) -> dspy.Module:
-            return self._run_all(self._setups(student, rest, valset), ledger, Tally())
+            return self._run_all(self._setups(unfitted(student), rest, valset), ledger, Tally())
 
         folds = Folds(rows, LabelReader(student, rows, self.label_field).strata, count, self.seed, compile_on)
         return folds if len(folds) > 1 else None
@@ -322,28 +321,12 @@ class Optimizer(Teleprompter, ABC):
             except KeyboardInterrupt:
                 ledger.halt(Stopped("interrupted", "interrupted"))
                 run.stop("interrupted")
-        compiled = clone(setup.given) if record.stop_reason == "refused" else self._result(run, scoring)
+        compiled = (
+            clone(setup.given)
+            if record.stop_reason == "refused"
+            else result_of(run, scoring.recall, self.remembers_answers)
+        )
         compiled.report = report_of(run, record, compiled, type(self).__name__, ledger.cost.since(before))
-        return compiled
-
-    def _result(self, run: Run, scoring: Scoring) -> dspy.Module:
-        setup, best = run.setup, run.best
-        compiled = setup.student.build(best.states)
-        for place, given in setup.student.classifiers.items():
-            if run.best.states[place] == run.seed.states[place]:
-                own = compiled.predictors()[place]
-                own.calibration, own.cascade = given.calibration, given.cascade
-            elif given.cascade:
-                run.warn("the prompt has changed, so its student is dropped; calibrate and distill the result again")
-            elif given.calibration:
-                run.warn("the prompt has changed, so its calibration has lapsed; run Calibrate on the result")
-            if setup.given.predictors()[place].cascade and not given.cascade:
-                run.warn("the distilled student is dropped, so every row goes to the model; distill again")
-        if isinstance(compiled, Classifier):
-            compiled.token_use = token_use(run, compiled)
-            unweighed = best.parent if best.parent and best.states[0].calibration else best
-            asked = {run.seed, unweighed} if self.remembers_answers and not run.ledger.stop else set()
-            compiled.memory = scoring.recall.memory(run.board, asked)
         return compiled
 
 
