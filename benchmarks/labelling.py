@@ -11,7 +11,11 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import cross_val_predict
 
 from labelwright import audit, suggest
+from labelwright.fitting.discriminant import Totals, fit_discriminant
+from labelwright.fitting.links import ONE_LABEL
+from labelwright.fitting.logistic import summed_scores
 from labelwright.lms.embedders import NGrams, OnnxEmbedder
+from labelwright.modules.questions.nearest import spoken
 from labelwright.tasks.metrics import Scores
 
 DRAWS, POOL_ROWS, TEST_ROWS = 5, 4000, 1000
@@ -34,13 +38,21 @@ class Remembering(OnnxEmbedder):
 EMBEDDER = Remembering()
 
 
-def f1_of(train, test):
-    """Of logistic regression on the embeddings and n-grams that a head weighs."""
+def f1_of(train, test, labels):
+    """Of the scorers that a head weighs, which count the labels' names as rows; and of plain logistic regression."""
+    texts, given = [row.text for row in train], [row.label for row in train]
     seen, fresh = (
-        np.hstack([each([row.text for row in rows]) for each in (EMBEDDER, NGrams())]) for rows in (train, test)
+        [each(own) for each in (EMBEDDER, NGrams())]
+        for own in (texts + list(map(spoken, labels)), [row.text for row in test])
     )
-    head = LogisticRegression(C=10, max_iter=300).fit(seen, [row.label for row in train])
-    return Scores([row.label for row in test], head.predict(fresh).tolist()).weighted_f1
+    codes = ONE_LABEL.codes(given + labels, labels)
+    fitted = [fit_discriminant(block, codes, Totals.of(block[:0], codes[:0], len(labels))) for block in seen]
+    plain = LogisticRegression(C=10, max_iter=300).fit(np.hstack(seen)[: len(train)], given)
+    answers = (
+        [labels[code] for code in summed_scores(fitted, fresh).argmax(1)],
+        plain.predict(np.hstack(fresh)).tolist(),
+    )
+    return [Scores([row.label for row in test], each).weighted_f1 for each in answers]
 
 
 def suggesting(each, on_spare_rows):
@@ -54,8 +66,8 @@ def suggesting(each, on_spare_rows):
             sheet = suggest(labels, texts, multiple * len(labels), trainset=chosen, embedder=EMBEDDER, seed=draw)
             chosen += [pool[place] for place in sheet.index]
         for name, train in zip(scores, [chosen, pool[: len(chosen)], pool[: 2 * len(chosen)]], strict=True):
-            scores[name].append(f1_of(train, test))
-    return {"rows": len(chosen), **{name: np.mean(each) for name, each in scores.items()}}
+            scores[name].append(f1_of(train, test, labels))
+    return {"rows": len(chosen), **{name: np.mean(each, axis=0).tolist() for name, each in scores.items()}}
 
 
 def by_cleanlab(rows):

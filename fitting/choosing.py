@@ -5,7 +5,7 @@ import numpy as np
 from .arrays import Codes, Floats, Vectors
 from .diversity import diverse
 
-_UNSURE_FOR_EACH_CHOSEN = 5
+_UNSURE_FOR_EACH_CHOSEN, _LARGEST_PART = 15, 0.3
 
 
 def likeliest_of(labels: Codes, scores: Floats, most: int) -> dict[int, int]:
@@ -19,7 +19,9 @@ def likeliest_of(labels: Codes, scores: Floats, most: int) -> dict[int, int]:
 
 def unsure_and_diverse(vectors: Vectors, margins: Floats, count: int, seed: int) -> Codes:
     """The least sure rows are often much alike, so this covers several times as many of them. The least sure first."""
-    unsure = np.argsort(margins, kind="stable")[: _UNSURE_FOR_EACH_CHOSEN * count]
+    unsure = np.argsort(margins, kind="stable")[
+        : max(count, min(_UNSURE_FOR_EACH_CHOSEN * count, int(_LARGEST_PART * len(margins))))
+    ]
     return unsure[diverse(vectors[unsure], count, seed)]
 
 

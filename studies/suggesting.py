@@ -13,8 +13,9 @@ import numpy as np
 from ..errors import DataError, InputError, RowError, check_count
 from ..fitting.arrays import Floats, Vectors, unit
 from ..fitting.choosing import likeliest_of, most_typical_first, unsure_and_diverse
+from ..fitting.discriminant import Linear, Totals, fit_discriminant
 from ..fitting.diversity import diverse
-from ..fitting.links import indicators, link_for
+from ..fitting.links import ONE_LABEL, SEVERAL_LABELS, indicators, link_for
 from ..fitting.logistic import fit_logistic, summed_scores
 from ..lms.embedders import DEFAULT_MODEL, Embedded, EmbedderLike, NGrams
 from ..lms.ledger import Ledger
@@ -24,6 +25,7 @@ from ..modules.columns import runner_up
 from ..modules.frames import as_examples
 from ..modules.gold import LabelReader
 from ..modules.memory import text_key
+from ..modules.questions.codebook import Codebook
 from ..modules.questions.nearest import spoken
 from ..optimizers.calibration.material import loaded
 from ..tasks.sampling import Reservoir
@@ -97,13 +99,12 @@ def suggestions(
         scores = _own_scores(classifier, unlabelled, len(known))
         has_learnt = bool(known) or scores is not None
         if scores is None:
-            targets = indicators([label for _, label in examples], book.labels).astype(float)
-            fitted = fit_logistic([each([text for text, _ in examples], ledger) for each in embedders], targets, link)
-            scores = summed_scores(fitted, blocks)
+            labelled = [each([text for text, _ in examples], ledger) for each in embedders]
+            scores = summed_scores(_fitted(book, labelled, [label for _, label in examples]), blocks)
     guesses = link.guesses(scores, np.ones(len(pool), dtype=bool))
     counts = _counts(classifier, known) if has_learnt else None
     chosen = {}
-    for place, why in _choose(_space(blocks), scores, guesses.margins, counts, n, seed).items():
+    for place, why in _choose(unit(blocks[-1] - blocks[-1].mean(0)), scores, guesses.margins, counts, n, seed).items():
         guess = link.target(guesses.labels[place], book.labels)
         second = runner_up(dict(zip(book.labels, scores[place], strict=True)), guess)
         number, given, _ = pool[place]
@@ -166,9 +167,12 @@ def _counts(classifier: Classifier, known: Mapping[str, tuple[str, Target]]) -> 
     return {label: counts[label] for label in classifier.labels}
 
 
-def _space(blocks: Sequence[Vectors]) -> Vectors:
-    """All the kinds of vector as one, with each kind's n-grams or meanings spread equally widely."""
-    return unit(np.hstack([unit(block - block.mean(0)) for block in blocks]))
+def _fitted(book: Codebook, blocks: Sequence[Vectors], gold: Sequence[Target]) -> list[Linear]:
+    """With one label a row, the very scorers that a head will weigh."""
+    if book.multi_label:
+        return fit_logistic(blocks, indicators(gold, book.labels).astype(float), SEVERAL_LABELS)
+    codes = ONE_LABEL.codes(gold, book.labels)
+    return [fit_discriminant(block, codes, Totals.of(block[:0], codes[:0], len(book.labels))) for block in blocks]
 
 
 def _choose(
