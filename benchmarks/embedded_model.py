@@ -9,7 +9,7 @@ import resource
 import socket
 import subprocess
 import time
-from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+from concurrent.futures import ProcessPoolExecutor
 
 import dspy
 import openai
@@ -87,16 +87,16 @@ def generate(options):
     return timed(options.data, answer) | {"peak_gb": peak_gb()}
 
 
-def llama_cpp(options, slots):
-    """Each slot has its own copy of a cached prefix, so more of them pay only over many rows. All are warmed up."""
+def llama_cpp(options):
+    """One slot, which keeps the last prompt's prefix. More slots would not read prompts any faster."""
     with socket.socket() as free:
         free.bind(("127.0.0.1", 0))
         port = free.getsockname()[1]
-    flags = f"--host 127.0.0.1 --port {port} --parallel {slots} --ctx-size {2048 * slots} --threads 2 --jinja"
+    flags = f"--host 127.0.0.1 --port {port} --parallel 1 --ctx-size 4096 --threads 2 --jinja"
     flags += " --reasoning-budget 0 --cache-ram 0"
     client = openai.OpenAI(base_url=f"http://127.0.0.1:{port}/v1", api_key="none", max_retries=30, timeout=900)
 
-    def ask(program, text, slot):
+    def ask(program, text):
         messages, offered = message(program, text)
         schema = {"type": "object", "properties": {"label": {"enum": offered}}, "required": ["label"]}
         reply = client.chat.completions.create(
@@ -104,19 +104,14 @@ def llama_cpp(options, slots):
             messages=messages,
             temperature=0,
             response_format={"type": "json_schema", "json_schema": {"name": "answer", "schema": schema}},
-            extra_body={"chat_template_kwargs": {"enable_thinking": False}, "id_slot": slot},
+            extra_body={"chat_template_kwargs": {"enable_thinking": False}},
         )
         return json.loads(reply.choices[0].message.content)["label"]
-
-    def answer(program, texts):
-        with ThreadPoolExecutor(slots) as pool:
-            asked = texts * slots if len(texts) == 1 else texts
-            return list(pool.map(lambda place: ask(program, asked[place], place % slots), range(len(asked))))
 
     command = [options.llama_server, "--model", options.gguf, *flags.split()]
     with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as server:
         try:
-            return timed(options.data, answer)
+            return timed(options.data, lambda program, texts: [ask(program, text) for text in texts])
         finally:
             server.terminate()
 
@@ -126,8 +121,7 @@ CONTESTANTS = {
     "embedded, bfloat16": (embedded, "bfloat16"),
     "embedded, float32": (embedded, "float32"),
     "transformers": (generate,),
-    "llama.cpp, 1 slot": (llama_cpp, 1),
-    "llama.cpp, 4 slots": (llama_cpp, 4),
+    "llama.cpp, 1 slot": (llama_cpp,),
 }
 
 if __name__ == "__main__":
