@@ -1,4 +1,5 @@
 import csv
+import gc
 import os
 import re
 import signal
@@ -27,6 +28,11 @@ settings.load_profile("quick")
 signal.signal(signal.SIGINT, signal.default_int_handler)
 
 ROOT = Path(__file__).parent.parent
+
+
+def pytest_collection_modifyitems(items):
+    items.sort(key=lambda item: item.path.name != "test_ray.py")  # it mostly waits, so let others run meanwhile
+    gc.freeze()  # or every collection walks through all of torch, transformers and pandas
 
 
 @pytest.fixture

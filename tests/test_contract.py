@@ -45,7 +45,7 @@ def each(methods):
 
 
 def make(method, **options):
-    return method(**({"depth": 3} if method in REWRITERS else {}) | options)
+    return method(**({"depth": 3 if method is AMPO else 2} if method in REWRITERS else {}) | options)
 
 
 def outcome(compiled):
