@@ -17,11 +17,7 @@ from labelwright.tasks.targets import label_set
 
 INSTRUCTIONS = "Give the intents of the bank customer's message."
 TRAIN_ROWS, TEST_ROWS = 100, 300
-OURS = {
-    "default": ({}, None),
-    "default, no log-probabilities": ({}, 0),
-    "no examples": ({"steps": ["calibration"]}, None),
-}
+ALTERNATIVES = {"default": None, "default, no log-probabilities": 0}
 
 
 def figures(scores):
@@ -41,11 +37,10 @@ def scored(program, test):
 
 
 def ours(method, labels, train, test):
-    options, alternatives = OURS.get(method, (None, None))
     program = Classifier(labels, INSTRUCTIONS, multi_label=True, probabilities=True)
-    with dspy.context(lm=models(alternatives=alternatives)[0]):
-        if options is not None:
-            program = CodebookSearch(num_threads=THREADS, **options).compile(program, trainset=train)
+    with dspy.context(lm=models(alternatives=ALTERNATIVES.get(method))[0]):
+        if method in ALTERNATIVES:
+            program = CodebookSearch(num_threads=THREADS).compile(program, trainset=train)
             print(program.report.candidates[["origin", "status", "score"]], program.report.evaluation, flush=True)
         return scored(program, test) | {"examples": program.training_texts}
 
@@ -75,7 +70,7 @@ def embeddings(method, labels, train, test):
     return figures(max(tried, key=lambda scores: scores.micro_f1))
 
 
-METHODS = {"seed prompt": ours, **dict.fromkeys(OURS, ours)}
+METHODS = {"seed prompt": ours, **dict.fromkeys(ALTERNATIVES, ours)}
 METHODS |= {"plain Predict": plain, "BootstrapFewShot": plain, "embeddings": embeddings}
 
 if __name__ == "__main__":

@@ -1,15 +1,11 @@
 """The papers' methods, and the chain-of-thought baseline, on the embedded model at depth 3 and breadth 4."""
 
 import json
-import multiprocessing
-from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 
-import dspy
 from common import THREADS, compiled_row, model_results, models, parser, sample, side_by_side
 from stored import CACHE
 
-from labelwright import load
 from labelwright.optimizers import APE, APEOPRO, OPRO, ProTeGi
 
 METHODS = {
@@ -48,25 +44,10 @@ def run(data, name, method):
     return compiled_row(compiled, each.test) | extra
 
 
-def score_saved(data):
-    with dspy.context(lm=models()[0]):
-        return compiled_row(load(KEPT / "trec APE-OPRO.json"), sample(data, "trec").test)
-
-
-def end_to_end(data):
-    """APE-OPRO alone, so that it can be timed, with its saved file scored by a new process."""
-    each = sample(data, "trec")
-    compiled, _ = compile_("trec", "APE-OPRO", each.seed_program, each.train)
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-        row = pool.submit(score_saved, data).result()
-    return row | {"seconds": compiled.report.seconds, "list_tokens": compiled.report.cost.list_tokens}
-
-
 if __name__ == "__main__":
     arguments = parser(__doc__)
     arguments.add_argument("--only", nargs="+", help='the runs to make, such as "bank16 ProTeGi"; by default all')
     options, results = arguments.parse_args(), model_results("papers")
-    results.once("end to end", partial(end_to_end, options.data))
     runs = ["seed", "chain of thought", *METHODS]
     jobs = {f"{name} {run_}": partial(run, options.data, name, run_) for name in ("trec", "bank16") for run_ in runs}
     published = [f"{method} as published" for method in (*PUBLISHED, "APE number", "APE letter")]

@@ -48,5 +48,7 @@ def test_an_installed_copy_holds_every_file_and_runs_the_main_job(route, server,
     Path("tasks.py").write_text("raise SystemExit('a file of the user, which must not be imported')")
     command = [sys.executable, "-S", site / "bin" / "labelwright"]
     flags = ["--text", "description", *model_flags(server)]
-    assert "Cross-validated weighted F1" in run(*command, "compile", tours, "--label", "category", *flags, env=environment)
+    assert "Cross-validated weighted F1" in run(
+        *command, "compile", tours, "--label", "category", *flags, env=environment
+    )
     assert "56 rows" in run(*command, "predict", "classifier.json", tours, *flags, env=environment)
