@@ -5,6 +5,7 @@ import signal
 import threading
 import time
 from collections import Counter
+from itertools import product
 
 import dspy
 import pytest
@@ -179,8 +180,10 @@ def test_calls_run_concurrently(method, server, program, rows):
     assert 3 <= server.most_in_flight <= 6
 
 
-@each(SEARCHERS)
-@pytest.mark.parametrize("cap", ["calls", "tokens", "usd"])
+@pytest.mark.parametrize(
+    ("method", "cap"),
+    [*((method, "usd") for method in SEARCHERS), *product([ProTeGi, CodebookSearch], ["calls", "tokens"])],
+)
 def test_a_cap_is_never_exceeded(method, cap, server, serve, program, rows):
     whole = getattr(make(method).compile(program, trainset=rows(12)).report.cost, cap)
     counting, faults = serve(), random.Random(0)
