@@ -172,31 +172,41 @@ def calibrate_resume_report():
     return table
 
 
+def best_rates(jobs):
+    """Rows a second for each job, given as its rows and a function. They take turns, and the best of three counts."""
+    rounds = [{name: rows / seconds(job) for name, (rows, job) in jobs.items()} for _ in range(3)]
+    return {name: round(max(each[name] for each in rounds)) for name in jobs}
+
+
+def both_ways(name, program, texts):
+    return {
+        f"predict_many, {name}": (len(texts), lambda: program.predict_many(texts)),
+        f"apredict_many, {name}": (len(texts), lambda: asyncio.run(program.apredict_many(texts))),
+    }
+
+
 def bulk():
-    """Rows a second."""
-    server, table = Remote(), {}
-    program = data(0, 6)[0]
+    server, (program, rows) = Remote(), data(10_000, 6)
+    texts = [row.text for row in rows]
     fields = {"text": dspy.InputField(), "label": (Literal[tuple(program.labels)], dspy.OutputField())}
     plain = dspy.Predict(dspy.Signature(fields, program.instructions))
-    server.measure(lambda: (plain(text="kind 0: a"), program(text="kind 0: a")))
-    for threads in (1, 2, 4, 8, 16, 32):
-        rows = data(1000, 6)[1]
-        took, calls = server.measure(lambda r=rows, t=threads: plain.batch(r, num_threads=t, disable_progress_bar=True))
-        table[f"Predict.batch, {threads} threads"] = round(calls / took)
-    for count in (1000, 10_000):
-        texts = [row.text for row in data(count, 6)[1]]
-        table[f"predict_many {count}"] = round(count / server.measure(lambda t=texts: program.predict_many(t))[0])
-        took = server.measure(lambda t=texts: asyncio.run(program.apredict_many(t)))[0]
-        table[f"apredict_many {count}"] = round(count / took)
+    jobs = {
+        f"Predict.batch, {threads} threads": (
+            1000,
+            partial(plain.batch, rows[:1000], threads, disable_progress_bar=True),
+        )
+        for threads in (1, 4, 16)
+    }
+    jobs["single calls"] = 1000, lambda: [program(text=text) for text in texts[:1000]]
+    jobs |= both_ways("1000", program, texts[:1000]) | both_ways("10000", program, texts)
+    program.save("saved.json")
+    jobs["command"] = 10_000, partial(command, "predict", "saved.json", write_csv("rows.csv", 10_000), *server.flags)
     with dspy.context(lm=server.lm):
         for name, embedder in [("n-grams", None), ("embedder", DEFAULT_MODEL)]:
-            fitted = Calibrate(embedder=embedder).compile(program, trainset=data(120, 6)[1])
+            fitted = Calibrate(embedder=embedder).compile(program, trainset=rows[:120])
             assert len(fitted.calibration.local) == (2 if embedder else 1)
-            table[f"predict_many, {name}"] = round(3000 / seconds(lambda f=fitted: f.predict_many(texts[:3000])))
-            took = seconds(lambda f=fitted: asyncio.run(f.apredict_many(texts[:3000])))
-            table[f"apredict_many, {name}"] = round(3000 / took)
-    table["single calls"] = round(1000 / server.measure(lambda: [program(text=text) for text in texts[:1000]])[0])
-    return table
+            jobs |= both_ways(name, fitted, texts[:1000])
+        return best_rates(jobs)
 
 
 def local_answers():
@@ -204,7 +214,7 @@ def local_answers():
     from sentence_transformers import SentenceTransformer
     from sklearn.linear_model import LogisticRegression
 
-    server, (program, rows) = Remote(is_always_right=True), data(7000, 6)
+    server, (program, rows) = Remote(is_always_right=True), data(5000, 6)
     random.Random(0).shuffle(rows)
     texts, labels = [row.text for row in rows], [row.label for row in rows]
     program.set_lm(server.lm)
@@ -213,12 +223,8 @@ def local_answers():
     cheap, fresh = done[0], texts[2000:]
     encoder = SentenceTransformer("sentence-transformers/all-MiniLM-L6-v2")
     head = LogisticRegression().fit(encoder.encode(texts[:300]), labels[:300])
-    jobs = {
-        "predict_many": lambda: cheap.predict_many(fresh),
-        "apredict_many": lambda: asyncio.run(cheap.apredict_many(fresh)),
-        "peer": lambda: head.predict(encoder.encode(fresh)),
-    }
-    table |= {f"{name}, rows a second": round(len(fresh) / seconds(job)) for name, job in jobs.items()}
+    peer = {"peer": (len(fresh), lambda: head.predict(encoder.encode(fresh)))}
+    table |= best_rates(both_ways("distilled", cheap, fresh) | peer)
     table["one row, ms"] = seconds(lambda: [cheap(text=text) for text in fresh[:1000]])
     table["peer, one row, ms"] = 5 * seconds(lambda: [head.predict(encoder.encode([text])) for text in fresh[:200]])
     table["local share"] = round(cheap.monitor.local_share, 3)

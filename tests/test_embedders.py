@@ -47,7 +47,7 @@ def test_the_default_embedder_knows_words_that_no_row_has(server, program):
 
 @pytest.mark.parametrize("embedder", [embedder_for(DEFAULT_MODEL), NGrams()])
 def test_a_vector_does_not_depend_on_its_company(embedder):
-    texts = ["a", "\ud800 \x00", "long " * 50_000, "?"]
+    texts = ["a", "\ud800 \x00", "long " * 50_000, "?", *(f"tour {number}" for number in range(40))]
     assert (embedder(texts) == np.vstack([embedder([text]) for text in texts])).all()
     assert np.allclose(np.linalg.norm(embedder(texts), axis=1), 1)
 

@@ -1,7 +1,9 @@
 """Embedding models from the Hugging Face hub, which run in this process."""
 
+import os
 import threading
 from abc import abstractmethod
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, Self
 
@@ -16,6 +18,7 @@ DEFAULT_MODEL = "Xenova/all-MiniLM-L6-v2"
 _DEFAULT_REVISION = "751bff37182d3f1213fa05d7196b954e230abad9"
 _ONNX_FILES = ("tokenizer.json", "onnx/model_quantized.onnx")
 _MAX_TOKENS = 256
+_TEXTS_A_TASK, _MAX_THREADS = 16, 8
 
 _loaded: dict[tuple[str, str, str | None], Any] = {}
 _loading = threading.Lock()
@@ -85,6 +88,13 @@ class OnnxEmbedder(_HubEmbedder):
         return tokenizer, onnxruntime.InferenceSession(weights, options, providers=["CPUExecutionProvider"])
 
     def _embed(self, texts: list[str], ledger: Books | None) -> list[Any]:
+        if len(texts) <= _TEXTS_A_TASK:
+            return self._in_turn(texts)
+        parts = (texts[start : start + _TEXTS_A_TASK] for start in range(0, len(texts), _TEXTS_A_TASK))
+        with ThreadPoolExecutor(min(os.cpu_count() or 1, _MAX_THREADS)) as pool:
+            return [vector for vectors in pool.map(self._in_turn, parts) for vector in vectors]
+
+    def _in_turn(self, texts: list[str]) -> list[Any]:
         tokenizer, session = self._weights()
         vectors = []
         # One text at a time: the model rounds to a scale that it finds in its whole input.
