@@ -58,7 +58,7 @@ def test_the_service(openai_on_loopback, program, tmp_path, monkeypatch):
 @pytest.mark.filterwarnings("ignore::UserWarning")
 @pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "python")], ids=lambda path: path.stem)
 def test_documented_code_runs(page, openai_on_loopback, tours, cli):
-    """Each page goes on from the README's example. Ray's lines run in test_integrations, which has a cluster."""
+    """Each page goes on from the README's example. Ray's lines run in test_ray, which has a cluster."""
     names = {}
     Path("backlog.csv").write_text("\n".join(["description", *(row.text for row in rows(80, start=100))]))
     for block in dict.fromkeys(blocks(PAGES[0], "python") + blocks(page, "python")):
@@ -91,5 +91,10 @@ def test_the_tutorial(openai_on_loopback, cli, tmp_path, monkeypatch):
 
 def test_links_lead_somewhere():
     for page in PAGES:
-        for target in re.findall(r"\]\((?!http)([^)#]+)", page.read_text()):
-            assert (page.parent / target).exists(), f"{page.name}: {target}"
+        for file, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
+            target = page.parent / file if file else page
+            assert target.exists(), f"{page.name}: {file}"
+            if anchor:
+                headings = re.findall(r"^#+ (.*)", target.read_text().lower(), re.MULTILINE)
+                anchors = [re.sub(r"[^\w -]", "", each).replace(" ", "-") for each in headings]
+                assert anchor in anchors, f"{page.name}: {file}#{anchor}"
