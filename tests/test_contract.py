@@ -5,7 +5,6 @@ import signal
 import threading
 import time
 from collections import Counter
-from itertools import product
 
 import dspy
 import pytest
@@ -180,10 +179,8 @@ def test_calls_run_concurrently(method, server, program, rows):
     assert 3 <= server.most_in_flight <= 6
 
 
-@pytest.mark.parametrize(
-    ("method", "cap"),
-    [*((method, "usd") for method in SEARCHERS), *product([ProTeGi, CodebookSearch], ["calls", "tokens"])],
-)
+@each(SEARCHERS)
+@pytest.mark.parametrize("cap", ["calls", "tokens", "usd"])
 def test_a_cap_is_never_exceeded(method, cap, server, serve, program, rows):
     whole = getattr(make(method).compile(program, trainset=rows(12)).report.cost, cap)
     counting, faults = serve(), random.Random(0)

@@ -53,7 +53,7 @@ def test_a_perfect_score_ends_the_search(server, program):
     assert APE(depth=9).compile(program, trainset=rows(4)).report.stop_reason == "perfect"
 
 
-@pytest.mark.parametrize("per_label", [5, 150])
+@pytest.mark.parametrize("per_label", [5, 500])
 def test_protegi_critiques_real_errors(per_label, server, program):
     report = ProTeGi(depth=1, breadth=4).compile(program, trainset=rows(per_label)).report
     assert set(report.candidates.origin) == {"seed", "rewrite", "paraphrase"} and len(report.candidates) == 5
