@@ -16,7 +16,7 @@ METHODS = {
 }
 PUBLISHED = {"APE": APE, "OPRO": OPRO, "APE-OPRO": APEOPRO, "ProTeGi": ProTeGi}
 KEPT = CACHE / "papers"
-"""Programs and candidates stay out of the repository, since a prompt may echo the data."""
+"""Candidates stay out of the repository, since a prompt may echo the data."""
 
 
 def compile_(name, method, program, train):
@@ -28,7 +28,6 @@ def compile_(name, method, program, train):
     estimate = optimizer.estimate(program, trainset=train)
     compiled = optimizer.compile(program, trainset=train)
     KEPT.mkdir(parents=True, exist_ok=True)
-    compiled.save(KEPT / f"{name} {method}.json")
     kept = {"candidates": compiled.report.candidate_rows, "notes": compiled.report.note_rows}
     (KEPT / f"{name} {method}.candidates").write_text(json.dumps(kept))
     return compiled, {"estimate": vars(estimate)}

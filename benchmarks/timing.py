@@ -248,8 +248,7 @@ def command_line():
     table["--help"] = min(command("--help")["seconds"] for _ in range(3))
     for rows in (600, 6000):
         table[f"compile {rows}"] = command("compile", write_csv("rows.csv", rows), *server.flags)
-    for rows in (2000, 20_000):
-        table[f"predict {rows}"] = command("predict", "saved.json", write_csv("rows.csv", rows), *server.flags)
+    table["predict 2000"] = command("predict", "saved.json", write_csv("rows.csv", 2000), *server.flags)
     return table
 
 
